@@ -1,0 +1,1 @@
+"""Shared types, parameter selectors, precision, sharding rules and fingerprints."""

@@ -1,0 +1,29 @@
+"""Where tlx keeps what it can make again, and how it writes files that a kill cannot tear."""
+
+import os
+from pathlib import Path
+
+import jax
+
+
+def cache_dir(kind: str) -> Path:
+  root = os.environ.get("TLX_CACHE_DIR") or "~/.cache/tlx"
+  folder = Path(root).expanduser() / kind
+  folder.mkdir(parents=True, exist_ok=True)
+  return folder
+
+
+def keep_compiled_programs() -> None:
+  """Turns on JAX's persistent compilation cache, unless the user has set up their own."""
+  if not jax.config.jax_compilation_cache_dir:  # type: ignore[attr-defined]
+    jax.config.update("jax_compilation_cache_dir", str(cache_dir("programs")))
+    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.05)
+
+
+def write_atomically(path: Path, text: str) -> None:
+  partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
+  with partial.open("w", encoding="utf-8") as file:
+    file.write(text)
+    file.flush()
+    os.fsync(file.fileno())
+  partial.replace(path)

@@ -1,0 +1,71 @@
+"""Mixed precision: bfloat16 enters matrix products, and all else stays in float32 or wider."""
+
+import functools
+from pathlib import Path
+
+import jax
+import jax.numpy as jnp
+
+from tlx.core.errors import UserError, suggest
+
+DTYPES = ("float32", "bfloat16")
+
+
+def resolve_dtype(dtype: str) -> str:
+  """Turns "auto" into the faster of float32 and bfloat16 on this backend."""
+  if dtype == "auto":
+    return "bfloat16" if _has_bfloat16_units() else "float32"
+  if dtype not in DTYPES:
+    raise UserError(f"Unknown dtype {dtype!r}. {suggest(dtype, [*DTYPES, 'auto'])}")
+  return dtype
+
+
+def _has_bfloat16_units() -> bool:
+  device = jax.local_devices()[0]
+  if device.platform == "cpu":
+    cpuinfo = Path("/proc/cpuinfo")
+    return cpuinfo.exists() and "bf16" in cpuinfo.read_text()
+  capability = str(getattr(device, "compute_capability", ""))
+  return not capability.startswith(("5.", "6.", "7."))  # NVIDIA before Ampere
+
+
+def matmul(a: jax.Array, b: jax.Array, dtype: str, *, transpose_b: bool = False) -> jax.Array:
+  """`a @ b` over matching leading axes, with operands rounded to `dtype` and a wide result.
+
+  Under "float32" nothing is rounded, so float64 stays float64.
+  """
+  if dtype == "float32":
+    return _dot(a, b, transpose_b, precision="highest")
+  return _bfloat16_matmul(a.astype(jnp.float32), b.astype(jnp.float32), transpose_b)
+
+
+def _dot(a: jax.Array, b: jax.Array, transpose_b: bool, precision: str | None = None) -> jax.Array:
+  equation = "...mk,...nk->...mn" if transpose_b else "...mk,...kn->...mn"
+  wide = jnp.result_type(a, b, jnp.float32)
+  return jnp.einsum(equation, a, b, precision=precision, preferred_element_type=wide)
+
+
+# JAX's own rule would multiply the float32 cotangent in float32, at half the speed, and then
+# round the weight's gradient to bfloat16. These rules are plain JAX, so they differentiate again.
+@functools.partial(jax.custom_vjp, nondiff_argnums=(2,))
+def _bfloat16_matmul(a: jax.Array, b: jax.Array, transpose_b: bool) -> jax.Array:
+  return _forward(a, b, transpose_b)[0]
+
+
+def _forward(
+  a: jax.Array, b: jax.Array, transpose_b: bool
+) -> tuple[jax.Array, tuple[jax.Array, jax.Array]]:
+  a, b = a.astype(jnp.bfloat16), b.astype(jnp.bfloat16)
+  return _dot(a, b, transpose_b), (a, b)
+
+
+def _backward(
+  transpose_b: bool, operands: tuple[jax.Array, jax.Array], cotangent: jax.Array
+) -> tuple[jax.Array, jax.Array]:
+  a, b = operands
+  cotangent = cotangent.astype(jnp.bfloat16)
+  left, right = (cotangent, a) if transpose_b else (a, cotangent)
+  return _dot(cotangent, b, not transpose_b), _dot(left.mT, right, False)
+
+
+_bfloat16_matmul.defvjp(_forward, _backward)

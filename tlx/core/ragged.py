@@ -1,0 +1,84 @@
+"""Token sequences of many lengths, held so that NumPy can work on a whole batch at once."""
+
+import itertools
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+
+@dataclass(frozen=True)
+class Ragged:
+  """Sequence i is `values[offsets[i] : offsets[i + 1]]`."""
+
+  values: np.ndarray
+  offsets: np.ndarray
+
+  @staticmethod
+  def from_lengths(values: np.ndarray, lengths: np.ndarray) -> "Ragged":
+    return Ragged(values, np.concatenate([[0], np.cumsum(lengths, dtype=np.int64)]))
+
+  @staticmethod
+  def from_lists(sequences: Sequence[Sequence[int]]) -> "Ragged":
+    values = np.fromiter(itertools.chain.from_iterable(sequences), np.int32)
+    return Ragged.from_lengths(values, np.fromiter(map(len, sequences), np.int64))
+
+  @staticmethod
+  def concatenate(parts: Sequence["Ragged"]) -> "Ragged":
+    values = np.concatenate([part.values for part in parts])
+    return Ragged.from_lengths(values, np.concatenate([part.lengths for part in parts]))
+
+  def __len__(self) -> int:
+    return len(self.offsets) - 1
+
+  def __iter__(self) -> Iterator[np.ndarray]:
+    return (self.values[start:end] for start, end in itertools.pairwise(self.offsets))
+
+  @property
+  def lengths(self) -> np.ndarray:
+    return np.diff(self.offsets)
+
+  def take(self, indices: np.ndarray) -> "Ragged":
+    starts = self.offsets[indices]
+    lengths = self.offsets[indices + 1] - starts
+    return Ragged.from_lengths(self.values[spans(starts, lengths)], lengths)
+
+  def truncate(self, limit: int) -> "Ragged":
+    """Cuts sequences to `limit` tokens and keeps their last one, the end-of-text mark."""
+    if self.lengths.max(initial=0) <= limit:
+      return self
+    lengths = np.minimum(self.lengths, limit)
+    places = spans(self.offsets[:-1], lengths)
+    places[np.cumsum(lengths)[lengths > 0] - 1] = self.offsets[1:][lengths > 0] - 1
+    return Ragged.from_lengths(self.values[places], lengths)
+
+  def pad(self, rows: int, width: int) -> tuple[np.ndarray, np.ndarray]:
+    """One sequence a row, and segments that are 1 on its tokens and 0 on padding."""
+    real = np.arange(width) < np.pad(self.lengths, (0, rows - len(self)))[:, None]
+    tokens = np.zeros((rows, width), np.int32)
+    tokens[real] = self.values
+    return tokens, real.astype(np.int32)
+
+
+class Examples(NamedTuple):
+  """Tokenised text-to-text examples."""
+
+  inputs: Ragged
+  targets: Ragged
+
+  @staticmethod
+  def concatenate(parts: Sequence["Examples"]) -> "Examples":
+    return Examples(*(Ragged.concatenate(side) for side in zip(*parts, strict=True)))
+
+  @property
+  def size(self) -> int:
+    return len(self.inputs)
+
+  def take(self, indices: np.ndarray) -> "Examples":
+    return Examples(self.inputs.take(indices), self.targets.take(indices))
+
+
+def spans(starts: np.ndarray, lengths: np.ndarray) -> np.ndarray:
+  """The ranges [start, start + length), one after another."""
+  return np.repeat(starts - (np.cumsum(lengths) - lengths), lengths) + np.arange(lengths.sum())

@@ -1,0 +1,136 @@
+"""Tasks made from a user's own table or text."""
+
+import collections
+import gzip
+import logging
+from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
+from pathlib import Path
+
+from tlx.core.errors import UserError, listing, suggest
+from tlx.data import labels as labels_lib
+from tlx.data.tables import MAX_ROW_BYTES, existing_file, read_columns
+from tlx.data.tasks import Example, Metric, Shard, Task
+from tlx.models.usage import Template
+from tlx.objectives.corruption import Objective, SpanCorruption
+
+_log = logging.getLogger(__name__)
+TARGET_KINDS = ("auto", "labels", "text")
+_TABLES = {".csv", ".tsv", ".jsonl", ".ndjson", ".json", ".parquet"}
+_PIECE_CHARACTERS = 2**16
+
+
+def table_task(
+  train: str | None,
+  inputs: Sequence[str],
+  target: str,
+  validation: str | None = None,
+  *,
+  prefix: str = "",
+  target_kind: str = "auto",
+  labels: Sequence[str] | None = None,
+  metrics: Sequence[str | Metric] | None = None,
+  name: str = "table",
+) -> Task:
+  """Learns to write the column `target` from the columns `inputs`.
+
+  `target_kind` says whether the targets are a closed set of "labels" or free "text". By default
+  the training file decides.
+  """
+  inputs = [inputs] if isinstance(inputs, str) else list(inputs)
+  if target_kind not in TARGET_KINDS:
+    raise UserError(f"Unknown target kind {target_kind!r}. {suggest(target_kind, TARGET_KINDS)}")
+  if target.casefold() in map(str.casefold, inputs):
+    raise UserError(f"The column {target!r} is both an input and the target. Drop it from inputs.")
+  named = {"train": train, "validation": validation}
+  files = {split: existing_file(path) for split, path in named.items() if path}
+  columns, first = (*inputs, target), next(iter(files.values()))
+
+  if labels is None and target_kind == "labels":
+    labels = sorted({row[-1] for row in read_columns(first, columns)} - {""})
+  elif labels is None and target_kind == "auto":
+    labels = labels_lib.find_labels(read_columns(first, columns))
+    labels_lib.refuse_near_twins(labels or (), first)
+  if labels and validation:
+    _report_unseen_labels(files["validation"], target, labels)
+  _log.info("Targets are %s", f"labels ({len(labels)}: {listing(labels)})" if labels else "text")
+
+  if metrics is None:
+    metrics = ("accuracy", "macro_f1") if labels else ("accuracy", "bleu", "rouge")
+  read = partial(_table_examples, columns=columns, labels=labels)
+  shards = {split: [Shard(partial(read, path), [path])] for split, path in files.items()}
+  template = Template.for_columns(inputs, prefix)
+  return Task(name, partial(_shards_of, shards), template=template, labels=labels, metrics=metrics)
+
+
+def text_task(
+  train: str | Sequence[str],
+  validation: str | Sequence[str] = (),
+  *,
+  objective: Objective = SpanCorruption(),  # noqa: B008
+  column: str = "text",
+  name: str = "text",
+) -> Task:
+  """Pre-trains on plain text files, or on one column of tables. Each file is a shard."""
+  shards = {}
+  for split, paths in {"train": train, "validation": validation}.items():
+    files = map(existing_file, [paths] if isinstance(paths, str) else paths)
+    shards[split] = [Shard(partial(_documents, path, column), [path]) for path in files]
+  return Task(name, partial(_shards_of, shards), objective=objective)
+
+
+def read_lines(path: Path, limit: int = MAX_ROW_BYTES) -> Iterator[str]:
+  """The lines of a UTF-8 file, plain or gzipped, in pieces of at most `limit` characters."""
+  opener = gzip.open if path.suffix.lower() == ".gz" else open
+  try:
+    with opener(path, "rt", encoding="utf-8-sig") as file:
+      yield from iter(partial(file.readline, limit), "")
+  except (UnicodeDecodeError, gzip.BadGzipFile, EOFError) as error:
+    raise UserError(f"Cannot read {path} as text ({error}). Save it as UTF-8.") from error
+
+
+def _shards_of(shards: Mapping[str, Sequence[Shard]], split: str) -> Sequence[Shard]:
+  return shards.get(split, ())
+
+
+def _documents(path: Path, column: str) -> Iterator[Example]:
+  if Path(path.name.lower().removesuffix(".gz")).suffix in _TABLES:
+    return (Example(row) for row in read_columns(path, [column]))
+  return (Example([piece]) for piece in _whole_words(read_lines(path, _PIECE_CHARACTERS)))
+
+
+def _whole_words(pieces: Iterator[str]) -> Iterator[str]:
+  """Moves the cuts in a very long line to spaces, so that its tokens stay the same."""
+  rest = ""
+  for piece in pieces:
+    text, rest = rest + piece, ""
+    if not piece.endswith("\n") and " " in piece:
+      text, _, rest = text.rpartition(" ")
+    yield text
+  yield rest
+
+
+def _respelling(labels: Sequence[str]) -> Mapping[str, str]:
+  counts = collections.Counter(map(labels_lib.loose, labels))
+  return {loose: label for label in labels if counts[loose := labels_lib.loose(label)] == 1}
+
+
+def _table_examples(
+  path: Path, columns: Sequence[str], labels: Sequence[str] | None
+) -> Iterator[Example]:
+  respelt = _respelling(labels or ())
+  for *texts, target in read_columns(path, columns):
+    yield Example(texts, [respelt.get(labels_lib.loose(target), target) if labels else target])
+
+
+def _report_unseen_labels(path: Path, target: str, labels: Sequence[str]) -> None:
+  found = {label for example in _table_examples(path, [target], labels) for label in example.answers}
+  found.discard("")
+  if found and found.isdisjoint(labels):
+    raise UserError(
+      f"{path} has none of the training labels: it holds {listing(sorted(found))}, and training "
+      f"has {listing(labels)}. Spell the labels alike in both."
+    )
+  if unseen := found - set(labels):
+    _log.warning("%s has labels that training lacks, so they count as errors: %s", path,
+                 listing(sorted(unseen)))

@@ -1,0 +1,64 @@
+"""Multi-head attention. Masks are data, and the decode cache is an argument."""
+
+from typing import NamedTuple
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+
+from tlx.core.precision import matmul
+from tlx.layers.basic import Dense
+from tlx.layers.dropout import Dropout, Seed
+
+
+class KeyValues(NamedTuple):
+  keys_BHMK: jax.Array
+  values_BHMK: jax.Array
+
+
+def segment_mask(queries_BL: jax.Array, keys_BM: jax.Array) -> jax.Array:
+  """Lets tokens see their own example only. Segment 0 is padding."""
+  return queries_BL[:, :, None] == keys_BM[:, None, :]
+
+
+class Attention(nn.Module):
+  """softmax(QKᵀ + bias)V. As in T5, 1/√K is folded into the queries' initial weights."""
+
+  width: int
+  heads: int
+  head_width: int
+  dropout: float = 0.0
+  dtype: str = "float32"
+
+  def setup(self) -> None:
+    inner, axes = self.heads * self.head_width, ("embed", "heads")
+    self.query = Dense(inner, axes, self.dtype, gain=self.head_width**-0.5)
+    self.key = Dense(inner, axes, self.dtype)
+    self.value = Dense(inner, axes, self.dtype)
+    self.out = Dense(self.width, ("heads", "embed"), self.dtype)
+    self.drop = Dropout(self.dropout)
+
+  def project(self, source_BMD: jax.Array) -> KeyValues:
+    """The keys and values of a sequence, which a caller may cache or extend."""
+    return KeyValues(self._by_head(self.key(source_BMD)), self._by_head(self.value(source_BMD)))
+
+  def __call__(
+    self,
+    x_BLD: jax.Array,
+    source: KeyValues,
+    mask_BLM: jax.Array,
+    bias_HLM: jax.Array | None = None,
+    seed: Seed = None,
+  ) -> jax.Array:
+    queries_BHLK = self._by_head(self.query(x_BLD))
+    scores_BHLM = matmul(queries_BHLK, source.keys_BHMK, self.dtype, transpose_b=True)
+    if bias_HLM is not None:
+      scores_BHLM += bias_HLM
+    # Finite, so that a row of padding with nothing to see stays free of NaN.
+    scores_BHLM = jnp.where(mask_BLM[:, None], scores_BHLM, -1e30)
+    weights_BHLM = self.drop(jax.nn.softmax(scores_BHLM), seed)
+    mixed_BHLK = matmul(weights_BHLM, source.values_BHMK, self.dtype)
+    return self.out(mixed_BHLK.swapaxes(1, 2).reshape(*x_BLD.shape[:2], -1))
+
+  def _by_head(self, x: jax.Array) -> jax.Array:
+    return x.reshape(*x.shape[:2], self.heads, self.head_width).swapaxes(1, 2)

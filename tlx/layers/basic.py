@@ -1,0 +1,89 @@
+"""Layers with no notion of position: projections, embeddings, norms and MLPs."""
+
+from typing import Any
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+
+from tlx.core.precision import matmul
+from tlx.layers.dropout import Dropout, Seed
+
+ACTIVATIONS = {
+  "relu": jax.nn.relu,
+  "gelu_new": jax.nn.gelu,
+  "gelu": lambda x: jax.nn.gelu(x, approximate=False),
+  "silu": jax.nn.silu,
+}
+
+
+def normal(deviation: float, *axes: str) -> Any:
+  """An initialiser that also names the logical axes by which its parameter is sharded."""
+  return nn.with_logical_partitioning(nn.initializers.normal(deviation), axes)
+
+
+class Dense(nn.Module):
+  """A projection without bias, whose weights start with variance `gain² / fan-in`."""
+
+  features: int
+  axes: tuple[str, str]
+  dtype: str = "float32"
+  gain: float = 1.0
+
+  @nn.compact
+  def __call__(self, x: jax.Array) -> jax.Array:
+    fan_in = x.shape[-1]
+    init = normal(self.gain * fan_in**-0.5, *self.axes)
+    kernel = self.param("kernel", init, (fan_in, self.features))
+    return matmul(x.reshape(-1, fan_in), kernel, self.dtype).reshape(*x.shape[:-1], self.features)
+
+
+class Embedding(nn.Module):
+  """A table of token vectors that can also serve as the output layer."""
+
+  size: int
+  width: int
+  dtype: str = "float32"
+
+  def setup(self) -> None:
+    self.table = self.param("table", normal(1.0, "vocab", "embed"), (self.size, self.width))
+
+  def __call__(self, tokens: jax.Array) -> jax.Array:
+    # Gathered unrounded: a bfloat16 gradient stops growing after 256 repeats of a token.
+    return jnp.take(self.table, tokens, axis=0, mode="clip")
+
+  def attend(self, x: jax.Array) -> jax.Array:
+    logits = matmul(x.reshape(-1, self.width), self.table, self.dtype, transpose_b=True)
+    return logits.reshape(*x.shape[:-1], self.size)
+
+
+class RMSNorm(nn.Module):
+  """x · scale / sqrt(mean(x²) + ε). Zhang and Sennrich 2019, arXiv:1910.07467."""
+
+  epsilon: float = 1e-6
+
+  @nn.compact
+  def __call__(self, x: jax.Array) -> jax.Array:
+    init = nn.with_logical_partitioning(nn.initializers.ones, ("norm",))
+    scale = self.param("scale", init, x.shape[-1:])
+    return x * jax.lax.rsqrt(jnp.mean(x * x, axis=-1, keepdims=True) + self.epsilon) * scale
+
+
+class MLP(nn.Module):
+  """down(f(up x)), or when gated, down(f(gate x) · up x). Shazeer 2020, arXiv:2002.05202."""
+
+  hidden: int
+  activation: str = "relu"
+  gated: bool = False
+  dropout: float = 0.0
+  dtype: str = "float32"
+
+  @nn.compact
+  def __call__(self, x: jax.Array, seed: Seed = None) -> jax.Array:
+    def widen(name: str) -> jax.Array:
+      return Dense(self.hidden, ("embed", "mlp"), self.dtype, name=name)(x)
+
+    activate = ACTIVATIONS[self.activation]
+    hidden = activate(widen("gate")) * widen("up") if self.gated else activate(widen("up"))
+    hidden = Dropout(self.dropout)(hidden, seed)
+    return Dense(x.shape[-1], ("mlp", "embed"), self.dtype, name="down")(hidden)
