@@ -1,1 +1,40 @@
+"""Transfer-learning research on JAX.
 
+The functions of `tlx.api` are imported on first use, so that `tlx --help` needs no JAX.
+"""
+
+import importlib
+import logging
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+  from tlx.api import *  # noqa: F403
+
+__all__ = [  # noqa: F405
+  "eval",
+  "export",
+  "finetune",
+  "inspect",
+  "load",
+  "predict",
+  "predict_file",
+  "pretrain",
+  "score",
+  "train",
+]
+
+# A run's log says what was chosen and what was left out, so it shows in notebooks too.
+_log = logging.getLogger(__name__)
+_log.addHandler(logging.StreamHandler())
+_log.setLevel(logging.INFO)
+_log.propagate = False
+
+
+def __getattr__(name: str) -> Any:
+  if name not in __all__:
+    raise AttributeError(f"module 'tlx' has no attribute {name!r}")
+  return getattr(importlib.import_module("tlx.api"), name)
+
+
+def __dir__() -> list[str]:
+  return __all__

@@ -5,7 +5,7 @@ import functools
 import numpy as np
 
 from tlx.core.errors import UserError, listing
-from tlx.core.fingerprints import describe, digest
+from tlx.core.fingerprints import describe
 from tlx.core.ragged import Examples
 from tlx.core.types import Batch
 from tlx.data.mixtures import Mixture, apportion
@@ -72,7 +72,7 @@ class Batches:
     """Equal for equal data, wherever its files lie."""
     return {
       name: {
-        "tokens": digest([stored.content for stored in split.stored]),
+        "tokens": split.content,
         "share": self.shares[name],
         "objective": describe(split.task.objective),
       }

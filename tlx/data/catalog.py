@@ -9,6 +9,7 @@ from pathlib import Path
 from tlx.core.errors import UserError, listing, suggest
 from tlx.data import public_files
 from tlx.data.public_files import Row
+from tlx.data.tables import json_records
 from tlx.data.tasks import Example, Shard, Task
 from tlx.models.usage import Template, space_punctuation
 from tlx.objectives.corruption import Objective, SpanCorruption
@@ -77,7 +78,9 @@ def _translation(tfds_name: str | None, folder: str, language: str, **stems: str
   return _Entry(
     tfds_name,
     partial(public_files.aligned_lines, fields=("en", language)),
-    {split: [f"{folder}/{stem}.en", f"{folder}/{stem}.{language}"] for split, stem in stems.items()},
+    {
+      split: [f"{folder}/{stem}.en", f"{folder}/{stem}.{language}"] for split, stem in stems.items()
+    },
     partial(_texts, inputs=["en"], target=language),
     Template(f"translate English to {name}:"),
     ["bleu"],
@@ -166,7 +169,7 @@ ENTRIES = {
   ),
   "scitldr": _Entry(
     None,
-    public_files.json_lines,
+    json_records,
     {s: [f"scitldr/{stem}.jsonl"] for s, stem in _named("train", "test", validation="dev").items()},
     _scitldr,
     _SUMMARIZE,
@@ -181,7 +184,7 @@ ENTRIES = {
     },
     partial(_texts, inputs=["text"]),
   ),
-  "c4": _Entry("c4/en", public_files.json_lines, {}, partial(_texts, inputs=["text"])),
+  "c4": _Entry("c4/en", json_records, {}, partial(_texts, inputs=["text"])),
 }
 
 

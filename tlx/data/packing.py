@@ -26,7 +26,7 @@ class Packer:
   ladder: tuple[Widths, ...]
 
   @staticmethod
-  def plan(sample: Sequence[Examples], *, pack: bool = True) -> "Packer":
+  def plan(sample: Sequence[Examples], *, pack: bool = True, rungs: int = 2) -> "Packer":
     """The cheapest rows and widths for batches like these. Without `pack`, one example a row."""
     lengths = [(examples.inputs.lengths, examples.targets.lengths) for examples in sample]
 
@@ -39,7 +39,7 @@ class Packer:
     rows = min(_row_counts(sample[0].size), key=cost) if pack else sample[0].size
     widths = needed(rows, lengths)
     common, widest = _rung(widths, _COMMON), _rung(widths, 1.0)
-    worth_compiling = _cost(rows, common) < 0.92 * _cost(rows, widest)
+    worth_compiling = rungs > 1 and _cost(rows, common) < 0.92 * _cost(rows, widest)
     return Packer(rows, (common, widest) if worth_compiling else (widest,))
 
   def __call__(self, examples: Examples) -> Batch:
@@ -59,7 +59,9 @@ class Packer:
     slot_N = np.arange(len(row_N)) - first_N
     batch = {"examples": np.zeros((self.rows, widths[1]), np.int32)}
     batch["examples"][row_N, slot_N] = order_N + 1
-    for side, tokens, width in zip(("input", "target"), examples.take(order_N), widths, strict=True):
+    for side, tokens, width in zip(
+      ("input", "target"), examples.take(order_N), widths, strict=True
+    ):
       column_N = tokens.offsets[:-1] - tokens.offsets[first_N]
       places = spans(row_N * width + column_N, tokens.lengths)
       segments = np.repeat(slot_N + 1, tokens.lengths)

@@ -11,8 +11,8 @@ from typing import Any
 
 from tlx.core.errors import UserError
 from tlx.data import worker
+from tlx.data.files import MAX_LINE, read_lines, read_pieces
 from tlx.data.tasks import Shard
-from tlx.data.user_files import read_lines
 
 Row = dict[str, Any]
 
@@ -61,11 +61,15 @@ def glue_tsv(
 
 
 def squad_json(path: Path) -> Iterator[Row]:
-  for article in json.loads("".join(read_lines(path)))["data"]:
+  for article in json.loads("".join(read_pieces(path, MAX_LINE)))["data"]:
     for paragraph in article["paragraphs"]:
       for question in paragraph["qas"]:
         answers = {"text": [answer["text"] for answer in question["answers"]]}
-        yield {"question": question["question"], "context": paragraph["context"], "answers": answers}
+        yield {
+          "question": question["question"],
+          "context": paragraph["context"],
+          "answers": answers,
+        }
 
 
 def aligned_lines(*paths: Path, fields: Sequence[str]) -> Iterator[Row]:
@@ -74,7 +78,3 @@ def aligned_lines(*paths: Path, fields: Sequence[str]) -> Iterator[Row]:
     if None in lines:
       raise UserError(f"{' and '.join(map(str, paths))} must have the same number of lines.")
     yield {field: line.strip() for field, line in zip(fields, lines, strict=True)}
-
-
-def json_lines(path: Path) -> Iterator[Row]:
-  return (json.loads(line) for line in read_lines(path) if line.strip())

@@ -4,6 +4,7 @@ import bisect
 import functools
 import itertools
 import logging
+import math
 import zlib
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
@@ -11,6 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tlx.core.errors import UserError
+from tlx.core.fingerprints import digest
 from tlx.core.ragged import Examples, Ragged, spans
 from tlx.data import store
 from tlx.data.tasks import Task
@@ -47,6 +49,7 @@ class Split:
     self.noisy = any(shard.noisy for shard in self._shards)
     self.stored = self._stored(0)
     self.size = self._epoch_size(0)
+    self.content = digest([stored.content for stored in self.stored])
     self._epoch_ends = [self.size]
 
   def shuffled(self, start: int, count: int) -> Examples:
@@ -89,6 +92,12 @@ class Split:
     )
 
   @property
+  def answer_room(self) -> int:
+    """Enough new tokens for an answer: half as many again as the longest target, rounded up."""
+    longest = max((targets.max(initial=0) for _, targets in self.stored_lengths()), default=128)
+    return min(16 * math.ceil(1.5 * longest / 16), self._lengths.targets)
+
+  @property
   def unknown_share(self) -> float:
     tokens = sum(stored.input_tokens + stored.target_tokens for stored in self.stored)
     return sum(stored.unknown_tokens for stored in self.stored) / tokens
@@ -119,7 +128,9 @@ class Split:
     if self.task.labels:
       spelt = list(spell_labels(self.task.labels, self._tokenizer).values())
       if (longest := self._tokenizer.encode(spelt).lengths.max()) > self._lengths.targets:
-        raise UserError(f"The longest label of {self.task.name} needs a target_length of {longest}.")
+        raise UserError(
+          f"The longest label of {self.task.name} needs a target_length of {longest}."
+        )
 
   def _open(self, epoch: int) -> list[store.Stored]:
     seeds = np.random.default_rng([*self._seed, 1, epoch]).integers(2**30, size=len(self._shards))

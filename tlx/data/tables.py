@@ -1,98 +1,161 @@
-"""Reads users' tables: CSV, TSV, JSON Lines and Parquet, plain or gzipped."""
+"""Reads named columns from CSV, TSV, JSON Lines and Parquet.
 
-import glob
-import gzip
-import shutil
-import tempfile
-from collections.abc import Iterator, Sequence
+The names tell where a table's header is and what separates its fields, so nothing is guessed from
+the text. Sniffers do guess, and will take an apostrophe for a quote and join two rows.
+"""
+
+import csv
+import itertools
+import json
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-
-import duckdb
+from typing import Any
 
 from tlx.core.errors import UserError, listing
+from tlx.data.files import MAX_LINE, existing_file, kind_of, open_file, read_lines
 
-MAX_ROW_BYTES = 2**24
+KINDS = {".csv", ".tsv", ".jsonl", ".ndjson", ".json", ".parquet"}
+_SEPARATORS = "\t,;|"
+_HEADER_WITHIN_LINES, _KEYS_WITHIN_RECORDS = 20, 1000
 
-
-def existing_file(path: str | Path) -> Path:
-  path = Path(path).expanduser()
-  if not path.is_file():
-    raise UserError(f"There is no file {path}. Check the path.")
-  if not path.stat().st_size:
-    raise UserError(f"{path} is empty. Give a file that holds data.")
-  return path.absolute()
+csv.field_size_limit(MAX_LINE)
 
 
 def read_columns(path: str | Path, columns: Sequence[str]) -> Iterator[tuple[str, ...]]:
-  """The named columns of each row that is not wholly blank, as text without outer spaces."""
+  """The named columns of each row, as text without outer spaces. Blank rows are passed over."""
   path = existing_file(path)
-  # No extension may download itself: a path is only ever a local file.
-  connection = duckdb.connect(config={"autoinstall_known_extensions": False})
-  try:
-    with connection, tempfile.TemporaryDirectory() as scratch:
-      table = _open(connection, path, Path(scratch))
-      places = [_find_column(column, table.columns, path) for column in columns]
-      text = table.project("COLUMNS(*)::VARCHAR")
-      empty = True
-      while rows := text.fetchmany(4096):
-        for row in rows:
-          if any(cell and cell.strip() for cell in row):
-            empty = False
-            yield tuple((row[place] or "").strip() for place in places)
-  except (duckdb.Error, gzip.BadGzipFile) as error:
-    cause = " ".join(str(error).split("Possible")[0].split())[:400]
-    raise UserError(
-      f"Cannot read {path} as a table. Save it as UTF-8 with one header row, the same number of "
-      f"fields in each row and no row over {MAX_ROW_BYTES >> 20} MiB. The reader said: {cause}"
-    ) from error
+  readers = {".parquet": _parquet, ".jsonl": _json, ".ndjson": _json, ".json": _json}
+  empty = True
+  for row in readers.get(kind_of(path), _separated)(path, columns):
+    empty = False
+    yield tuple(map(_text, row))
   if empty:
-    raise UserError(f"{path} has a header and no rows. Give a file that holds data.")
+    raise UserError(f"{path} has no rows. Give a file that holds data.")
 
 
-def _open(
-  connection: duckdb.DuckDBPyConnection, path: Path, scratch: Path
-) -> duckdb.DuckDBPyRelation:
-  name = path.name.lower()
-  compression = "gzip" if name.endswith(".gz") else "uncompressed"
-  suffix, literal = Path(name.removesuffix(".gz")).suffix, glob.escape(str(path))
-  if suffix == ".parquet":
-    if compression == "gzip":  # Parquet is read from its end, so it cannot be streamed
-      with gzip.open(path) as packed, (scratch / "table").open("wb") as plain:
-        shutil.copyfileobj(packed, plain)
-      literal = str(scratch / "table")
-    return connection.read_parquet(literal, hive_partitioning=False)
-  if suffix in (".jsonl", ".ndjson", ".json"):
-    # At depth 1 values stay JSON, so no text is retyped as a date or a number.
-    table = connection.read_json(
-      literal,
-      compression=compression,
-      sample_size=-1,
-      maximum_depth=1,
-      maximum_object_size=MAX_ROW_BYTES,
-      hive_partitioning=False,
-    )
-    return table.project("COLUMNS(*)::JSON ->> '$' AS \"\\0\"")
-  return connection.read_csv(
-    literal,
-    header=True,
-    all_varchar=True,
-    sample_size=-1,
-    comment="",
-    compression="gzip" if compression == "gzip" else "none",
-    max_line_size=MAX_ROW_BYTES,
-    hive_partitioning=False,
-  )
+def _text(cell: Any) -> str:
+  if isinstance(cell, bool | list | dict):
+    return json.dumps(cell, ensure_ascii=False, default=str)
+  if isinstance(cell, bytes):
+    cell = cell.decode(errors="replace")
+  return "" if cell is None or cell != cell else str(cell).strip()  # NaN differs from itself
 
 
-def _find_column(wanted: str, columns: Sequence[str], path: Path) -> int:
-  if wanted in columns:
-    return columns.index(wanted)
-  names = [_plain(column) for column in columns]
-  if names.count(_plain(wanted)) == 1:
-    return names.index(_plain(wanted))
-  raise UserError(
-    f"{path} has no column {wanted!r}. Its header holds: "
-    f"{listing((repr(column[:40]) for column in columns), 20)}. Name one of those."
+def _separated(path: Path, columns: Sequence[str]) -> Iterator[Sequence[str]]:
+  skip, separator, header = _find_header(path, columns)
+  places = [_place(column, header, path) for column in columns]
+
+  def rows(quoting: Any) -> Iterator[list[str]]:
+    lines = itertools.islice(read_lines(path), skip, None)
+    reader, line = _reader(lines, separator, quoting=quoting, strict=True), skip + 1
+    try:
+      for row in reader:
+        if any(map(str.strip, row)) or (row == [""] and len(header) == 1):
+          if len(row) < len(header) or any(map(str.strip, row[len(header) :])):
+            raise csv.Error(f"it has {len(row)} fields and the header has {len(header)}")
+          yield row
+        line = skip + reader.line_num + 1
+    except csv.Error as error:
+      raise UserError(
+        f"Cannot read line {line} of {path}: {error}. Put quotes around each field that holds a "
+        "separator, a quote or a line break, and double the quotes inside it."
+      ) from error
+
+  def count(quoting: Any) -> int:
+    try:
+      return sum(1 for _ in rows(quoting))
+    except UserError:
+      return 0
+
+  # Many tab-separated files, GLUE's among them, hold quotes as ordinary characters.
+  bare = separator == "\t" and count(csv.QUOTE_NONE) > count(csv.QUOTE_MINIMAL)
+  for row in rows(csv.QUOTE_NONE if bare else csv.QUOTE_MINIMAL):
+    yield [row[place] for place in places]
+
+
+def _reader(lines: Iterable[str], separator: str, **options: Any) -> Any:
+  return csv.reader(lines, delimiter=separator, skipinitialspace=separator != "\t", **options)
+
+
+def _find_header(path: Path, columns: Sequence[str]) -> tuple[int, str, list[str]]:
+  """The number, separator and names of the early line that names most of `columns`."""
+  wanted, candidates = set(map(_plain, columns)), []
+  for number, line in enumerate(itertools.islice(read_lines(path), _HEADER_WITHIN_LINES), start=1):
+    if "\0" in line and number == 1:
+      raise UserError(f"{path} is not UTF-8 text. Save it as UTF-8.")
+    for separator in _SEPARATORS:
+      names = [name.strip() for name in next(_reader([line], separator), [])]
+      while names and not names[-1]:
+        names.pop()
+      if names:
+        found = len(wanted.intersection(map(_plain, names)))
+        candidates.append(((found, -number, len(names)), (number, separator, names)))
+  if not candidates:
+    raise UserError(f"{path} is empty. Give a file that holds data.")
+  return max(candidates, key=lambda candidate: candidate[0])[1]
+
+
+def _json(path: Path, columns: Sequence[str]) -> Iterator[Sequence[Any]]:
+  records = json_records(path)
+  first = list(itertools.islice(records, _KEYS_WITHIN_RECORDS))
+  keys = list(dict.fromkeys(key for record in first for key in record))
+  for column in columns if first else ():
+    if _plain(column) not in map(_plain, keys):
+      raise _missing(column, keys, path)
+  for record in itertools.chain(first, records):
+    yield [
+      record[column] if column in record else _loosely(column, record, path) for column in columns
+    ]
+
+
+def _loosely(column: str, record: dict[str, Any], path: Path) -> Any:
+  keys = [key for key in record if _plain(key) == _plain(column)]
+  return record[keys[_place(column, keys, path)]] if keys else None
+
+
+def json_records(path: Path) -> Iterator[dict[str, Any]]:
+  for number, line in enumerate(read_lines(path), start=1):
+    if line.strip():
+      try:
+        record = json.loads(line)
+        json.dumps(record, ensure_ascii=False).encode()  # half of a surrogate pair is no text
+        if not isinstance(record, dict):
+          raise ValueError("it is not an object")
+      except (ValueError, RecursionError) as error:
+        raise UserError(
+          f"Cannot read line {number} of {path}: {error}. Write one JSON object on each line."
+        ) from error
+      yield record
+
+
+def _parquet(path: Path, columns: Sequence[str]) -> Iterator[Sequence[Any]]:
+  import pyarrow.parquet
+
+  try:
+    with open_file(path, "rb") as file:
+      table = pyarrow.parquet.ParquetFile(file)
+      header = table.schema_arrow.names
+      names = [header[_place(column, header, path)] for column in columns]
+      for batch in table.iter_batches(4096, columns=list(set(names))):
+        yield from zip(*(batch[name].to_pylist() for name in names), strict=True)
+  except (pyarrow.ArrowException, OSError, EOFError) as error:
+    raise UserError(f"Cannot read {path} as Parquet: {error}") from error
+
+
+def _place(column: str, header: Sequence[str], path: Path) -> int:
+  places = [place for place, name in enumerate(header) if name == column]
+  places = places or [place for place, name in enumerate(header) if _plain(name) == _plain(column)]
+  if len(places) > 1:
+    raise UserError(f"{path} has {len(places)} columns named {column!r}. Rename all but one.")
+  if not places:
+    raise _missing(column, header, path)
+  return places[0]
+
+
+def _missing(column: str, header: Sequence[str], path: Path) -> UserError:
+  names = listing((repr(name[:40]) for name in header), 20)
+  return UserError(
+    f"{path} has no column {column!r}. Its header holds: {names}. Name one of those, or add a header."
   )
 
 

@@ -1,7 +1,6 @@
 """Tasks made from a user's own table or text."""
 
 import collections
-import gzip
 import logging
 from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
@@ -9,14 +8,15 @@ from pathlib import Path
 
 from tlx.core.errors import UserError, listing, suggest
 from tlx.data import labels as labels_lib
-from tlx.data.tables import MAX_ROW_BYTES, existing_file, read_columns
+from tlx.data import tables
+from tlx.data.files import existing_file, kind_of, read_pieces
+from tlx.data.tables import read_columns
 from tlx.data.tasks import Example, Metric, Shard, Task
 from tlx.models.usage import Template
 from tlx.objectives.corruption import Objective, SpanCorruption
 
 _log = logging.getLogger(__name__)
 TARGET_KINDS = ("auto", "labels", "text")
-_TABLES = {".csv", ".tsv", ".jsonl", ".ndjson", ".json", ".parquet"}
 _PIECE_CHARACTERS = 2**16
 
 
@@ -79,24 +79,14 @@ def text_task(
   return Task(name, partial(_shards_of, shards), objective=objective)
 
 
-def read_lines(path: Path, limit: int = MAX_ROW_BYTES) -> Iterator[str]:
-  """The lines of a UTF-8 file, plain or gzipped, in pieces of at most `limit` characters."""
-  opener = gzip.open if path.suffix.lower() == ".gz" else open
-  try:
-    with opener(path, "rt", encoding="utf-8-sig") as file:
-      yield from iter(partial(file.readline, limit), "")
-  except (UnicodeDecodeError, gzip.BadGzipFile, EOFError) as error:
-    raise UserError(f"Cannot read {path} as text ({error}). Save it as UTF-8.") from error
-
-
 def _shards_of(shards: Mapping[str, Sequence[Shard]], split: str) -> Sequence[Shard]:
   return shards.get(split, ())
 
 
 def _documents(path: Path, column: str) -> Iterator[Example]:
-  if Path(path.name.lower().removesuffix(".gz")).suffix in _TABLES:
+  if kind_of(path) in tables.KINDS:
     return (Example(row) for row in read_columns(path, [column]))
-  return (Example([piece]) for piece in _whole_words(read_lines(path, _PIECE_CHARACTERS)))
+  return (Example([piece]) for piece in _whole_words(read_pieces(path, _PIECE_CHARACTERS)))
 
 
 def _whole_words(pieces: Iterator[str]) -> Iterator[str]:
@@ -124,7 +114,9 @@ def _table_examples(
 
 
 def _report_unseen_labels(path: Path, target: str, labels: Sequence[str]) -> None:
-  found = {label for example in _table_examples(path, [target], labels) for label in example.answers}
+  found = {
+    label for example in _table_examples(path, [target], labels) for label in example.answers
+  }
   found.discard("")
   if found and found.isdisjoint(labels):
     raise UserError(
@@ -132,5 +124,8 @@ def _report_unseen_labels(path: Path, target: str, labels: Sequence[str]) -> Non
       f"has {listing(labels)}. Spell the labels alike in both."
     )
   if unseen := found - set(labels):
-    _log.warning("%s has labels that training lacks, so they count as errors: %s", path,
-                 listing(sorted(unseen)))
+    _log.warning(
+      "%s has labels that training lacks, so they count as errors: %s",
+      path,
+      listing(sorted(unseen)),
+    )

@@ -67,12 +67,14 @@ def stop() -> None:
 @functools.cache
 def _start() -> tuple["subprocess.Popen[bytes]", IO[bytes]]:
   log = tempfile.TemporaryFile()  # noqa: SIM115
-  command = [sys.executable, "-m", __name__]
+  command = [sys.executable, "-c", f"from {__name__} import serve; serve()"]
   pipe = subprocess.PIPE
-  return subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=log, env=os.environ | _QUIET), log
+  return subprocess.Popen(
+    command, stdin=pipe, stdout=pipe, stderr=log, env=os.environ | _QUIET
+  ), log
 
 
-def _serve() -> None:
+def serve() -> None:
   answers = os.fdopen(os.dup(1), "wb")
   os.dup2(2, 1)  # so that a print in the user's module cannot corrupt an answer
   while sys.stdin.buffer.peek(1):  # type: ignore[attr-defined]
@@ -88,7 +90,3 @@ def _serve() -> None:
     except Exception:
       pickle.dump(("error", RunError(f"Reading failed:\n{traceback.format_exc()}")), answers)
     answers.flush()
-
-
-if __name__ == "__main__":
-  _serve()

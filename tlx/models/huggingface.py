@@ -12,7 +12,8 @@ import jax
 import numpy as np
 import safetensors
 import safetensors.numpy
-from huggingface_hub.errors import HFValidationError, HfHubHTTPError, LocalEntryNotFoundError
+from huggingface_hub.errors import HfHubHTTPError, HFValidationError, LocalEntryNotFoundError
+from tqdm import tqdm
 
 from tlx.core import selectors
 from tlx.core.errors import UserError, listing
@@ -28,6 +29,14 @@ FAMILIES: dict[str, type[Architecture]] = {T5.model_type: T5}
 _SINGLE, _INDEX, _USAGE = "model.safetensors", "model.safetensors.index.json", "tlx_usage.json"
 
 
+class _BarIfSlow(tqdm):
+  """Silent when the files are in the cache already, or the output is not a terminal."""
+
+  def __init__(self, *args: Any, **options: Any) -> None:
+    options.pop("name", None)
+    super().__init__(*args, **options | {"delay": 2, "disable": None})
+
+
 def locate(name: str, *, weights: bool = True) -> Path:
   """The folder of a local or hub model. `owner/name@revision` pins a hub revision."""
   if Path(name).is_dir():
@@ -35,10 +44,11 @@ def locate(name: str, *, weights: bool = True) -> Path:
   repository, _, revision = name.partition("@")
   files = ["config.json", _USAGE, *tokenizer_lib.FILES]
   files += [_SINGLE, _INDEX, "model-*.safetensors"] if weights else []
+  download = functools.partial(
+    huggingface_hub.snapshot_download, repository, revision=revision or None, allow_patterns=files
+  )
   try:
-    return Path(
-      huggingface_hub.snapshot_download(repository, revision=revision or None, allow_patterns=files)
-    )
+    return Path(download(tqdm_class=_BarIfSlow))
   except (HFValidationError, HfHubHTTPError, LocalEntryNotFoundError) as error:
     raise UserError(
       f"Unknown model {name!r}: it is not a folder, and the Hugging Face hub did not supply it "

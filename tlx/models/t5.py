@@ -119,7 +119,9 @@ class T5:
     copies = ("encoder.embed_tokens.weight", "decoder.embed_tokens.weight")
     head = "lm_head.weight"
     table = {
-      "embedding/table": Tensor("shared.weight", copies=(*copies, head) if self.tie_head else copies)
+      "embedding/table": Tensor(
+        "shared.weight", copies=(*copies, head) if self.tie_head else copies
+      )
     }
     if not self.tie_head:
       table["head/kernel"] = Tensor(head, transposed=True)

@@ -1,0 +1,18 @@
+"""What `import tlx` offers. Each command is one of these functions."""
+
+from tlx.api.training import Result, finetune, inspect, pretrain, train
+from tlx.api.using import eval, export, load, predict, predict_file, score
+
+__all__ = [
+  "Result",
+  "eval",
+  "export",
+  "finetune",
+  "inspect",
+  "load",
+  "predict",
+  "predict_file",
+  "pretrain",
+  "score",
+  "train",
+]

@@ -1,0 +1,175 @@
+"""The calls that train. `finetune` and `pretrain` write a gin config and go the way of `train`."""
+
+import contextlib
+import dataclasses
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from tlx.config import files, strict
+from tlx.core.errors import UserError, suggest
+from tlx.data.files import read_lines
+from tlx.runs import Run, inspection
+from tlx.runs.folder import RunFolder
+from tlx.runs.job import Job
+
+Place = str | os.PathLike[str]
+
+
+@dataclass(frozen=True)
+class Result:
+  """A finished run. It can stand wherever a model's folder can."""
+
+  folder: Path
+  metrics: Mapping[str, float]
+
+  def __fspath__(self) -> str:
+    return str(self.folder)
+
+
+def train(config: Place | Run, out: Place, bindings: Sequence[str] = (), **settings: Any) -> Result:
+  """Trains a gin file or a `Run` in the folder `out`. The same call again resumes.
+
+  `settings` are fields of `Run`, and `bindings` are lines of gin.
+
+  >>> tlx.train("runs/finetune.gin", "out/mrpc", ["TASK = 'mrpc'"], steps=100).metrics
+  """
+  if not isinstance(config, Run):
+    path = files.find(config)
+    return _train(_read(path), out, bindings, settings, path)
+  RunFolder(folder := Path(out).expanduser()).refuse_if_foreign()
+  return Result(folder, Job(_amended(config, bindings, settings)).train(folder))
+
+
+def finetune(
+  model: Place,
+  *,
+  train: Place,
+  input: str | Sequence[str],
+  target: str,
+  out: Place,
+  eval: Place | None = None,
+  prefix: str | None = None,
+  target_kind: str | None = None,
+  from_scratch: bool = False,
+  bindings: Sequence[str] = (),
+  **settings: Any,
+) -> Result:
+  """Teaches a model to write a table's `target` column from its `input` columns.
+
+  >>> run = tlx.finetune("google-t5/t5-small", train="train.csv", eval="dev.csv",
+  ...                    input="text", target="label", out="out/intents")
+  >>> tlx.predict(run, ["My card has not arrived."])
+  """
+  lines = files.bindings(
+    "data.table_task",
+    train=_absolute(train),
+    validation=eval and _absolute(eval),
+    inputs=as_list(input),
+    target=target,
+    prefix=prefix,
+    target_kind=target_kind,
+  )
+  lines += ["runs.Run.data = @data.table_task()", *_start_from(model, from_scratch)]
+  return _train(files.HEADER + "\n".join(lines), out, bindings, settings)
+
+
+def pretrain(
+  model: Place,
+  *,
+  text: Place | Sequence[Place],
+  out: Place,
+  eval: Place | Sequence[Place] = (),
+  column: str | None = None,
+  objective: str = "span_corruption",
+  from_scratch: bool = False,
+  bindings: Sequence[str] = (),
+  **settings: Any,
+) -> Result:
+  """Trains a model on plain text, from its weights or `from_scratch`.
+
+  >>> tlx.pretrain("t5-tiny", from_scratch=True, text="corpus.txt", out="out/tiny", steps=1000)
+  """
+  if objective not in files.choices("objectives"):
+    hint = suggest(objective, files.choices("objectives"))
+    raise UserError(f"Unknown objective {objective!r}. {hint}")
+  train, validation = ([_absolute(path) for path in as_list(paths)] for paths in (text, eval))
+  lines = [
+    f"include 'recipes/{'from_scratch' if from_scratch else 'continued_pretraining'}.gin'",
+    f"include 'objectives/{objective}.gin'",
+    "runs.Run.data = @data.text_task()",
+    *files.bindings("data.text_task", train=train, validation=validation, column=column),
+    *_start_from(model, from_scratch),
+  ]
+  return _train(files.HEADER + "\n".join(lines), out, bindings, settings)
+
+
+def inspect(
+  config: Place | Run, bindings: Sequence[str] = (), *, examples: int = 2, **settings: Any
+) -> inspection.Inspection:
+  """What a run would train on: decoded examples, task shares, epochs and parameter counts."""
+  if isinstance(config, Run):
+    return inspection.inspect(Job(_amended(config, bindings, settings)), examples)
+  path = files.find(config)
+  with _configured(_read(path), bindings, settings, path) as (job, _):
+    return inspection.inspect(job, examples)
+
+
+def as_list(value: Any) -> list[Any]:
+  return [value] if isinstance(value, str | os.PathLike) else list(value)
+
+
+def _train(
+  text: str,
+  out: Place,
+  bindings: Sequence[str],
+  settings: Mapping[str, Any],
+  path: Path | None = None,
+) -> Result:
+  RunFolder(folder := Path(out).expanduser()).refuse_if_foreign()
+  with _configured(text, bindings, settings, path) as (job, config):
+    chosen = {} if job.run.epochs else {"steps": job.steps}
+    return Result(folder, job.train(folder, config.text(**chosen), config.users_settings()))
+
+
+@contextlib.contextmanager
+def _configured(
+  text: str, bindings: Sequence[str], settings: Mapping[str, Any], path: Path | None
+) -> Iterator[tuple[Job, strict.Config]]:
+  written = {name: value for name, value in settings.items() if files.is_literal(value)}
+  overrides = [*files.bindings("runs.Run", **written), *as_list(bindings)]
+  for given, other in (("steps", "epochs"), ("epochs", "steps")):
+    if written.get(given) and not written.get(other):  # replaces the length that a file sets
+      overrides.append(f"runs.Run.{other} = None")
+  with strict.parsed(text, overrides, path) as config:
+    job = Job(config.build(**{name: settings[name] for name in settings.keys() - written.keys()}))
+    config.check()
+    yield job, config
+
+
+def _amended(run: Run, bindings: Sequence[str], settings: Mapping[str, Any]) -> Run:
+  if bindings:
+    raise UserError("Bindings need a gin file. To change a Run, pass its settings by name.")
+  return dataclasses.replace(run, **settings)
+
+
+def _read(path: Path) -> str:
+  return "".join(read_lines(path))
+
+
+def _absolute(path: Place) -> str:
+  return str(Path(path).expanduser().absolute())
+
+
+def _start_from(model: Place, from_scratch: bool) -> list[str]:
+  name = os.fspath(model)
+  if Path(name).expanduser().is_dir():
+    name = _absolute(name)
+  elif name in files.choices("models"):
+    if from_scratch:
+      return [f"include 'models/{name}.gin'"]
+    if name.endswith("tiny") or "1.1" in name:
+      raise UserError(f"{name} is a size, and has no weights. Add --from-scratch.")
+  return files.bindings("runs.Run", model=name, from_scratch=from_scratch)

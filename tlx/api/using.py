@@ -1,0 +1,164 @@
+"""The calls that use a model without training it."""
+
+import dataclasses
+import itertools
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from tlx import data as data_lib
+from tlx import inference
+from tlx.api.training import Place, as_list
+from tlx.core import sharding
+from tlx.core.cache import keep_compiled_programs
+from tlx.core.errors import UserError, require_at_least
+from tlx.core.precision import resolve_dtype
+from tlx.data.tables import read_columns
+from tlx.evaluation import SplitEvaluator, by_task
+from tlx.inference import Decoding
+from tlx.models import Execution, Model, Template, huggingface
+from tlx.models.usage import spell_labels
+from tlx.runs.folder import make_folder, open_model, refuse_unless_empty
+
+Input = str | Sequence[str]
+"""A text, or one text for each of the columns that the model was tuned on."""
+
+_ROWS_AT_ONCE = 8192
+
+
+def load(
+  model: Place,
+  *,
+  dtype: str = "float32",
+  dropout: float = 0.1,
+  remat: bool = False,
+  scan_layers: bool = False,
+  mesh: Mapping[str, int] | None = None,
+  input_length: int | None = None,
+) -> Model:
+  """The pure functions, parameters and tokenizer of a hub model, a model's folder or a run."""
+  keep_compiled_programs()
+  require_at_least(2, input_length=input_length)
+  execution = Execution(resolve_dtype(dtype), dropout, remat, scan_layers)
+  origin = open_model(os.fspath(model))
+  usage = dataclasses.replace(origin.usage, input_length=input_length or origin.usage.input_length)
+  return dataclasses.replace(origin, usage=usage).load(sharding.make_mesh(mesh), execution)
+
+
+def predict(
+  model: Model | Place, inputs: Sequence[Input], *, prefix: str | None = None, **decoding: Any
+) -> list[str]:
+  """An answer for each input. `decoding` takes the fields of `tlx.inference.Decoding`.
+
+  >>> tlx.predict("google-t5/t5-small", ["translate English to German: Thank you."], beams=4)
+  """
+  model = _loaded(model)
+  return _answer(model, _template(model, (), prefix), as_list(inputs), Decoding(**decoding))
+
+
+def predict_file(
+  model: Model | Place,
+  file: Place,
+  *,
+  input: str | Sequence[str],
+  prefix: str | None = None,
+  **decoding: Any,
+) -> Iterator[dict[str, str]]:
+  """Each row's `input` columns and its `prediction`, in order and in bounded memory."""
+  columns, settings = as_list(input), Decoding(**decoding)
+  rows, done = read_columns(Path(file), columns), 0
+  while chunk := list(itertools.islice(rows, _ROWS_AT_ONCE)):
+    model = _loaded(model)
+    answers = _answer(model, _template(model, columns, prefix), chunk, settings, done)
+    for row, answer in zip(chunk, answers, strict=True):
+      yield dict(zip(columns, row, strict=True)) | {"prediction": answer}
+    done += len(chunk)
+
+
+def score(model: Model | Place, inputs: Sequence[Input], candidates: Sequence[str]) -> np.ndarray:
+  """log p(candidate | input), with a row for each input and a column for each candidate."""
+  model = _loaded(model)
+  if not len(candidates):
+    raise UserError("Give at least one candidate to score.")
+  spelt = spell_labels(model.usage.labels, model.tokenizer) if model.usage.labels else {}
+  texts = [_template(model, (), None)(as_list(each)) for each in as_list(inputs)]
+  targets = model.tokenizer.encode([spelt.get(each, each) for each in as_list(candidates)])
+  return inference.score_candidates(model, inference.encode_inputs(model, texts), targets)
+
+
+def eval(
+  model: Model | Place,
+  *,
+  task: str | data_lib.Task | data_lib.Mixture | None = None,
+  module: str | None = None,
+  split: str = "validation",
+  data: Place | None = None,
+  input: str | Sequence[str] = (),
+  target: str | None = None,
+  prefix: str | None = None,
+  examples: int | None = None,
+  **decoding: Any,
+) -> dict[str, float]:
+  """Metrics on a `task`, or on the table `data`.
+
+  A task is built in or, with the `module` that registers it, a seqio task or mixture.
+
+  >>> tlx.eval("google-t5/t5-small", task="sst2")["accuracy"]
+  """
+  require_at_least(1, examples=examples)
+  if (task is None) == (data is None) or (data and not (input and target)):
+    raise UserError("Give either --task NAME, or --data FILE with --input and --target.")
+  if isinstance(task, str):
+    task = data_lib.seqio_mixture(task, module) if module else data_lib.builtin(task)
+  model, settings = _loaded(model), Decoding(**decoding)
+  if task is None:
+    assert data and target
+    task, split = _table_task(model, data, as_list(input), target, prefix), "validation"
+  tasks = task.tasks if isinstance(task, data_lib.Mixture) else [task]
+  lengths = data_lib.Lengths(model.usage.input_length, max(model.usage.max_new_tokens, 512))
+  evaluators = {}
+  for each in [each for each in tasks if each.source(split)] or tasks:
+    held_out = data_lib.Split(each, split, model.tokenizer, lengths)
+    held_out.report()
+    evaluators[each.name] = SplitEvaluator(held_out, settings, examples)
+  return by_task(evaluators, model, prefix=len(tasks) > 1)
+
+
+def export(model: Model | Place, folder: Place, *, shard_bytes: int = 5 * 10**9) -> Path:
+  """Writes safetensors, a config and the tokenizer, for `transformers` to load."""
+  folder = Path(folder).expanduser()
+  refuse_unless_empty(folder, "Choose a new or empty folder to export to.")
+  model = _loaded(model)
+  make_folder(folder)
+  huggingface.export(model, folder, shard_bytes)
+  return folder
+
+
+def _loaded(model: Model | Place) -> Model:
+  return model if isinstance(model, Model) else load(model)
+
+
+def _template(model: Model, columns: Sequence[str], prefix: str | None) -> Template:
+  template = model.usage.template or Template.for_columns(columns)
+  return template if prefix is None else dataclasses.replace(template, prefix=prefix.strip())
+
+
+def _answer(
+  model: Model, template: Template, inputs: Sequence[Input], decoding: Decoding, first: int = 0
+) -> list[str]:
+  tokens = inference.encode_inputs(model, [template(as_list(each)) for each in inputs])
+  return inference.answer(model, tokens, decoding, model.usage.labels, first)
+
+
+def _table_task(
+  model: Model, file: Place, columns: Sequence[str], target: str, prefix: str | None
+) -> data_lib.Task:
+  """A tuned model brings its own format and labels. For any other, the table decides."""
+  kind = "auto" if model.usage.template is None else "text"
+  task = data_lib.table_task(
+    None, columns, target, os.fspath(file), target_kind=kind, labels=model.usage.labels
+  )
+  return dataclasses.replace(task, template=_template(model, columns, prefix))

@@ -1,0 +1,139 @@
+"""The command line's grammar. Each option has the name of the Python argument that it sets."""
+
+import argparse
+import importlib.metadata
+from typing import NoReturn
+
+_MODEL = "a Hugging Face hub name, a Hugging Face folder or a run folder"
+_TABLE = "CSV, TSV, JSON Lines or Parquet, plain or gzipped"
+
+
+class _Parser(argparse.ArgumentParser):
+  def error(self, message: str) -> NoReturn:
+    self.exit(2, f"tlx: error: {message}. See `{self.prog} --help`.\n")
+
+
+def make_parser() -> argparse.ArgumentParser:
+  parser = _Parser(prog="tlx", description="Transfer-learning research on JAX.")
+  parser.add_argument("--version", action="version", version=importlib.metadata.version("tlx"))
+  commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
+
+  def command(name: str, purpose: str) -> argparse.ArgumentParser:
+    # Options that are not given are not passed on, so defaults live in one place.
+    return commands.add_parser(
+      name, help=purpose, description=purpose, argument_default=argparse.SUPPRESS
+    )
+
+  finetune = command("finetune", "teach a model to write one column of a table from others")
+  _add_start(finetune)
+  finetune.add_argument("--train", required=True, metavar="FILE", help=_TABLE)
+  finetune.add_argument("--eval", metavar="FILE", help="a table to score the result on")
+  _add_columns(finetune, required=True)
+  finetune.add_argument("--target", required=True, metavar="COL", help="the column to learn")
+  finetune.add_argument(
+    "--target-kind", choices=["auto", "labels", "text"], help="by default, the file decides"
+  )
+  _add_training(finetune)
+
+  pretrain = command("pretrain", "train a model on plain text")
+  _add_start(pretrain)
+  many_files = {"action": "extend", "nargs": "+", "metavar": "FILE"}
+  pretrain.add_argument("--text", required=True, help="text files or tables", **many_files)  # type: ignore[arg-type]
+  pretrain.add_argument("--eval", help="text to measure the loss on", **many_files)  # type: ignore[arg-type]
+  pretrain.add_argument("--column", metavar="COL", help="the text's column in a table (text)")
+  pretrain.add_argument("--objective", metavar="NAME", help="span_corruption by default")
+  _add_training(pretrain)
+
+  train = command("train", "run a gin file")
+  train.add_argument(
+    "config", metavar="CONFIG.gin", help="a path, or one such as runs/finetune.gin"
+  )
+  _add_training(train)
+
+  inspect = command("inspect", "show what a gin file would train on, without training")
+  inspect.add_argument("config", metavar="CONFIG.gin")
+  inspect.add_argument("--examples", type=int, metavar="N", help="to decode for each task (2)")
+  _add_bindings(inspect)
+
+  predict = command("predict", "write an answer for each row of a table, as JSON Lines")
+  predict.add_argument("model", metavar="MODEL", help=_MODEL)
+  predict.add_argument("file", metavar="FILE", help=_TABLE)
+  _add_columns(predict, required=True)
+  _add_decoding(predict)
+
+  evaluate = command("eval", "score a model on a task or a table, as JSON")
+  evaluate.add_argument("model", metavar="MODEL", help=_MODEL)
+  evaluate.add_argument("--task", metavar="NAME", help="a built-in task, such as sst2")
+  evaluate.add_argument(
+    "--import", dest="module", metavar="MODULE", help="registers --task as a seqio task or mixture"
+  )
+  evaluate.add_argument("--split", choices=["train", "validation", "test"], help="of the task")
+  evaluate.add_argument("--data", metavar="FILE", help=_TABLE)
+  _add_columns(evaluate, required=False)
+  evaluate.add_argument("--target", metavar="COL", help="the column of right answers")
+  evaluate.add_argument("--examples", type=int, metavar="N", help="score a random sample only")
+  _add_decoding(evaluate)
+
+  export = command("export", "write a run as a folder that transformers loads")
+  export.add_argument("model", metavar="RUN")
+  export.add_argument("folder", metavar="DIR", help="a new or empty folder")
+  return parser
+
+
+def _add_start(parser: argparse.ArgumentParser) -> None:
+  parser.add_argument("model", metavar="MODEL", help=_MODEL)
+  parser.add_argument(
+    "--from-scratch", action="store_true", help="random weights; MODEL may be a size like t5-tiny"
+  )
+
+
+def _add_columns(parser: argparse.ArgumentParser, required: bool) -> None:
+  parser.add_argument(
+    "--input", action="append", required=required, metavar="COL", help="may be repeated"
+  )
+  parser.add_argument("--prefix", metavar="TEXT", help="goes before each input, like 'summarize:'")
+
+
+def _add_bindings(parser: argparse.ArgumentParser) -> None:
+  parser.add_argument(
+    "-b", dest="bindings", action="append", metavar="BINDING", help="gin, like Run.dropout=0.2"
+  )
+
+
+def _add_training(parser: argparse.ArgumentParser) -> None:
+  parser.add_argument("--out", required=True, metavar="RUN", help="the same command resumes here")
+  group = parser.add_argument_group("training")
+  group.add_argument("--steps", type=int, metavar="N", help="3 epochs by default, at least 100")
+  group.add_argument("--epochs", type=float, metavar="X")
+  group.add_argument("--batch-size", type=int, metavar="N", help="examples in a step")
+  group.add_argument("--learning-rate", type=float, metavar="X", help="the schedule's peak")
+  group.add_argument("--input-length", type=int, metavar="N", help="tokens kept of an input (512)")
+  group.add_argument("--seed", type=int, metavar="N")
+  group.add_argument("--checkpoint-every", type=int, metavar="N", help="steps between saves (500)")
+  group.add_argument("--eval-every", type=int, metavar="N", help="steps between evaluations")
+  group.add_argument("--keep-best", metavar="METRIC", help="use the step that scores best on this")
+  group.add_argument("--patience", type=int, metavar="N", help="stop after N with no new best")
+  group.add_argument("--mesh", type=_mesh, metavar="data=2,fsdp=2,model=2")
+  _add_bindings(parser)
+
+
+def _add_decoding(parser: argparse.ArgumentParser) -> None:
+  group = parser.add_argument_group("decoding")
+  group.add_argument("--max-new-tokens", type=int, metavar="N")
+  group.add_argument("--beams", type=int, metavar="N")
+  group.add_argument("--length-penalty", type=float, metavar="X", help="of beam search (1)")
+  group.add_argument("--temperature", type=float, metavar="X", help="above 0 samples")
+  group.add_argument("--top-k", type=int, metavar="N")
+  group.add_argument("--top-p", type=float, metavar="X")
+  group.add_argument("--seed", type=int, metavar="N")
+  group.add_argument("--free", action="store_true", help="allow answers that are not labels")
+  group.add_argument("--input-length", type=int, metavar="N", help="tokens kept of an input")
+  group.add_argument("--dtype", choices=["float32", "bfloat16"], help="float32 by default")
+  group.add_argument("--mesh", type=_mesh, metavar="data=2,fsdp=2,model=2")
+
+
+def _mesh(text: str) -> dict[str, int]:
+  try:
+    return {axis.strip(): int(size) for axis, size in (p.split("=") for p in text.split(","))}
+  except ValueError:
+    raise argparse.ArgumentTypeError(f"{text!r} is not like data=2,fsdp=2,model=2") from None

@@ -1,0 +1,1 @@
+"""Strict gin: the only package that imports it."""

@@ -1,0 +1,44 @@
+"""Finds gin files, and writes Python values as bindings."""
+
+import ast
+import os
+from pathlib import Path
+from typing import Any
+
+from tlx.core.errors import UserError, suggest
+
+_PACKAGE = Path(__file__).parents[1]
+PACKAGED = _PACKAGE / "gin" if (_PACKAGE / "gin").is_dir() else _PACKAGE.parent / "gin"
+"""Inside the package when installed, and beside it in a checkout."""
+
+MODULES = ("data", "inference", "models", "objectives", "runs", "training")
+HEADER = "from __gin__ import dynamic_registration\n" + "".join(
+  f"from tlx import {module}\n" for module in MODULES
+)
+
+
+def find(name: str | os.PathLike[str]) -> Path:
+  for path in (Path(name).expanduser(), PACKAGED / name):
+    if path.is_file():
+      return path
+  packaged = [f"runs/{stem}.gin" for stem in choices("runs")]
+  raise UserError(f"There is no gin file {name}. {suggest(str(name), packaged)}")
+
+
+def choices(folder: str) -> list[str]:
+  return sorted(path.stem for path in (PACKAGED / folder).glob("*.gin"))
+
+
+def bindings(configurable: str, **values: Any) -> list[str]:
+  """A binding for each value that is not None."""
+  return [
+    f"{configurable}.{name} = {value!r}" for name, value in values.items() if value is not None
+  ]
+
+
+def is_literal(value: Any) -> bool:
+  try:
+    ast.literal_eval(repr(value))
+  except (ValueError, SyntaxError):
+    return False
+  return True

@@ -1,0 +1,251 @@
+"""Gin without silent mistakes: each of the user's bindings must take effect.
+
+Gin offers no way to ask what was bound or used, so this module reads its private tables.
+"""
+
+import contextlib
+import functools
+import importlib
+import inspect
+import os
+import re
+import sys
+import tokenize
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+from unittest import mock
+
+import gin
+from gin import config as tables
+
+from tlx.config import files
+from tlx.core.errors import RunError, UserError, suggest
+from tlx.core.fingerprints import BOUND_SETTINGS, describe
+from tlx.runs import Run
+
+_open_text = functools.partial(open, encoding="utf-8-sig")
+_MACRO = "gin.macro"
+_Node = tuple[str, str]  # a scope and a configurable; for a macro, its name and `_MACRO`
+_Key = tuple[str, str, str]  # and an argument
+
+
+@contextlib.contextmanager
+def parsed(
+  text: str, overrides: Sequence[str] = (), path: Path | None = None
+) -> Iterator["Config"]:
+  """Gin's bindings hold inside this context, since a loss reads its own only when it is called."""
+  beside = [str(path.parent.absolute())] if path else []
+  with (
+    mock.patch.object(tables, "_LOCATION_PREFIXES", [*beside, "", str(files.PACKAGED)]),
+    mock.patch.object(tables, "_FILE_READERS", [(_open_text, os.path.isfile)]),
+    mock.patch.object(sys, "path", [*beside, *sys.path, str(Path.cwd())]),
+  ):
+    gin.clear_config()
+    try:
+      yield Config(text, overrides, str(path or "the configuration"))
+    except (UserError, RunError) as error:
+      kind = UserError if isinstance(error, UserError) else RunError
+      raise kind(_without_gins_trail(error)) from error
+    finally:
+      gin.clear_config()
+
+
+class Config:
+  def __init__(self, text: str, overrides: Sequence[str], name: str) -> None:
+    _parse("include 'defaults.gin'", "the defaults")
+    _parse(text, name)
+    self._root = tables._inverse_lookup(Run).selector
+    # Blank lines in place of includes, whose unused bindings are no error.
+    own = _bindings_of(re.sub(r"(?m)^include\s.*$", "", text), name)
+    self._own = {key: (value, name) for key, value in own.items()}
+    reached_before = self._reachable()
+
+    given: dict[_Key, tuple[Any, str]] = {}
+    for override in overrides:
+      where, line = f"-b {override!r}", _imports() + _with_module(override.strip())
+      for key, value in _bindings_of(line, where).items():
+        if key in given:
+          raise UserError(f"{_show(key)} is given twice, as an option or with -b. Give it once.")
+        given[key] = (value, where)
+      _parse(line, where)
+    self._reached = self._reachable()
+    # An override may leave some of the file's bindings with nothing to do. That is its purpose.
+    retired = reached_before - self._reached
+    self._own = {key: found for key, found in self._own.items() if key[:2] not in retired} | given
+
+    for macro, selector in self._reached:
+      if selector == _MACRO and macro and (macro, _MACRO) not in tables._CONFIG:
+        raise UserError(f"The macro %{macro} has no value. {self._macro_hint(macro)}".strip())
+    self._note_bound_settings()
+
+  def build(self, **values: Any) -> Run:
+    """The run. `values` are for what gin cannot write, such as a notebook's functions."""
+    if "data" not in tables._CONFIG.get(("", self._root), {}):
+      raise UserError("The configuration binds no runs.Run.data. Include a file from runs/.")
+    try:
+      return gin.get_configurable(Run)(**values)
+    except TypeError as error:
+      if "No values supplied by Gin" not in str(error):
+        raise
+      raise UserError(f"{str(error).splitlines()[0]}. Bind it in the gin file.") from error
+
+  def check(self) -> None:
+    """Refuses bindings that had no effect. Call it once the run's parts have been made."""
+    for key, (value, where) in self._own.items():
+      scope, selector, argument = key
+      calls = [used for node, used in tables._OPERATIVE_CONFIG.items() if _covers(key[:2], node)]
+      if not calls and key[:2] not in self._reached:
+        hint = self._macro_hint(scope) if selector == _MACRO else "Refer to it with @, or drop it."
+        raise UserError(f"Nothing uses {_show(key)}, set in {where}. {hint}".strip())
+      if calls and not any(argument in used and used[argument] == value for used in calls):
+        raise UserError(
+          f"{_show(key)}, set in {where}, is overridden by its caller or by another binding, such "
+          "as one in a later include. Remove it, or move it after the include."
+        )
+
+  def text(self, **resolved: Any) -> str:
+    """Every value that took effect, with `resolved` for settings of the run that tlx chose."""
+    effective = {node: dict(bound) for node, bound in self._effective().items()}
+    for (scope, selector), used in tables._OPERATIVE_CONFIG.items():
+      bound = tables._get_bindings(selector, scope.split("/"))
+      # Defaults go unscoped, so that an override of the saved file beats them.
+      for argument in used.keys() - bound.keys():
+        effective.setdefault(("", selector), {}).setdefault(argument, used[argument])
+    effective["", self._root].update(resolved)
+    effective = {node: values for node, values in effective.items() if "gin.constant" not in node}
+    lines = tables._config_str(effective, max_line_length=100).splitlines()
+    return "\n".join(line for line in lines if not line.startswith("#")).strip() + "\n"
+
+  def users_settings(self) -> dict[str, Any]:
+    """Bindings of functions that are not tlx's, which a run may call without naming them."""
+    return {
+      _show((*node, argument)): _describe(value)
+      for node, bound in self._effective().items()
+      if not node[1].startswith(("tlx.", "gin."))
+      for argument, value in bound.items()
+    }
+
+  def _effective(self) -> dict[_Node, dict[str, Any]]:
+    called = tables._OPERATIVE_CONFIG
+    return {
+      node: bound
+      for node, bound in tables._CONFIG.items()
+      if node in self._reached or any(_covers(node, call) for call in called)
+    }
+
+  def _reachable(self) -> set[_Node]:
+    """All that the run refers to, in each scope whose bindings it would see."""
+    reached, visited = set(), set()
+    pending: list[tuple[tuple[str, ...], str]] = [((), self._root)]
+    while pending:
+      scopes, selector = call = pending.pop()
+      if call not in visited:
+        visited.add(call)
+        for depth in range(len(scopes) + 1):
+          reached.add(node := ("/".join(scopes[:depth]), selector))
+          for reference in tables.iterate_references(tables._CONFIG.get(node, {})):
+            pending.append((tuple(reference.scopes) or scopes, reference.configurable.selector))
+    return reached
+
+  def _macro_hint(self, name: str) -> str:
+    known = {scope for scope, selector in (*tables._CONFIG, *self._reached) if selector == _MACRO}
+    return suggest(name, known - {name, ""})
+
+  def _note_bound_settings(self) -> None:
+    """Lets fingerprints see the arguments that gin will pass to functions."""
+    for selector, configurable in tables._REGISTRY.items():
+      if inspect.isfunction(configurable.wrapper) and not selector.startswith("gin."):
+        settings = {
+          f"{scope}/{argument}".lstrip("/"): _describe(value)
+          for (scope, bound_selector), bound in tables._CONFIG.items()
+          if bound_selector == selector
+          for argument, value in bound.items()
+        }
+        # Updated in place, since scoped references hold the same dict.
+        noted = vars(configurable.wrapper).setdefault(BOUND_SETTINGS, {})
+        noted.clear()
+        noted.update(_literal_defaults(configurable) | settings)
+
+
+def _literal_defaults(configurable: Any) -> dict[str, Any]:
+  return describe(
+    tables._get_default_configurable_parameter_values(configurable.wrapped, None, None)
+  )
+
+
+def _describe(value: Any) -> Any:
+  """A bound value with its macros expanded, and nothing called."""
+  if isinstance(value, tables.ConfigurableReference):
+    if value.configurable.selector == _MACRO:
+      return _describe(tables._CONFIG.get(value.config_key, {}).get("value"))
+    bound = tables._get_bindings(value.configurable.selector, value.scopes)
+    defaults = _literal_defaults(value.configurable)
+    return {"@": value.configurable.name, **defaults, **_describe(bound)}
+  if isinstance(value, dict):
+    return {str(key): _describe(item) for key, item in value.items()}
+  return [_describe(item) for item in value] if isinstance(value, list | tuple) else describe(value)
+
+
+def _parse(text: str, where: str) -> None:
+  mistakes = (SyntaxError, tokenize.TokenError, NameError, AttributeError, ImportError)
+  try:
+    gin.parse_config(text)
+  except (*mistakes, ValueError, KeyError, OSError) as error:
+    cause = str(error).split("\n  In ")[0].splitlines()[0].rstrip(".")
+    line = "" if where.startswith("-b") else _line_of(error)
+    raise UserError(
+      f"Cannot use {where}{line}: {cause}. {_parameter_hint(cause)}".strip()
+    ) from error
+
+
+def _line_of(error: Exception) -> str:
+  found = re.search(r'In (?:file "(.+?)",|bindings string) line (\d+)', str(error))
+  return f" ({found[1] + ', ' if found[1] else ''}line {found[2]})" if found else ""
+
+
+def _parameter_hint(cause: str) -> str:
+  found = re.search(r"Configurable '(?:.*/)?(.+)' doesn't have a parameter named '(.+)'", cause)
+  if not found:
+    return ""
+  matches = tables._REGISTRY.get_all_matches(found[1].rpartition(".")[2])
+  return suggest(
+    found[2], {name for m in matches for name in inspect.signature(m.wrapped).parameters}
+  )
+
+
+def _bindings_of(text: str, where: str) -> dict[_Key, Any]:
+  """What `text` alone binds."""
+  with mock.patch.object(tables, "_CONFIG", {}) as alone:
+    _parse(text, where)
+  return {(*node, name): value for node, bound in alone.items() for name, value in bound.items()}
+
+
+def _imports() -> str:
+  """tlx's modules and the files' imports, for a binding on the command line to use."""
+  theirs = sorted(s.format() for s in tables._IMPORTS if not s.module.startswith("__gin__"))
+  return files.HEADER + "".join(f"{statement}\n" for statement in theirs)
+
+
+def _with_module(binding: str) -> str:
+  """Lets `Run.steps = 5` stand for `runs.Run.steps = 5`."""
+  if found := re.match(r"((?:\w+/)*)(\w+)\.\w+\s*=", binding):
+    for module in files.MODULES:
+      if found[2] in importlib.import_module(f"tlx.{module}").__all__:
+        return f"{found[1]}{module}.{binding.removeprefix(found[1])}"
+  return binding
+
+
+def _covers(bound: _Node, call: _Node) -> bool:
+  return bound[1] == call[1] and (not bound[0] or f"{call[0]}/".startswith(f"{bound[0]}/"))
+
+
+def _show(key: _Key) -> str:
+  scope, selector, argument = key
+  if selector == _MACRO:
+    return f"the macro {scope}"
+  return f"{scope}/{selector.removeprefix('tlx.')}.{argument}".lstrip("/")
+
+
+def _without_gins_trail(error: Exception) -> str:
+  return str(error).split("\n  In call to configurable")[0]

@@ -1,0 +1,49 @@
+"""Opens users' files, plain or gzipped."""
+
+import gzip
+import zlib
+from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from tlx.core.errors import UserError
+
+MAX_LINE = 2**24
+"""In characters. A longer line is a file of another kind, or a broken one."""
+
+
+def existing_file(path: str | Path) -> Path:
+  path = Path(path).expanduser()
+  if not path.is_file():
+    raise UserError(f"There is no file {path}. Check the path.")
+  if not path.stat().st_size:
+    raise UserError(f"{path} is empty. Give a file that holds data.")
+  return path.absolute()
+
+
+def kind_of(path: Path) -> str:
+  """The suffix in lower case, before any `.gz`."""
+  return Path(path.name.lower().removesuffix(".gz")).suffix
+
+
+def open_file(path: Path, mode: str, **options: Any) -> Any:
+  return (gzip.open if path.suffix.lower() == ".gz" else open)(path, mode, **options)
+
+
+def read_pieces(path: Path, size: int) -> Iterator[str]:
+  """The lines of a UTF-8 file, long ones in pieces of `size` characters."""
+  try:
+    with open_file(path, "rt", encoding="utf-8-sig") as file:
+      yield from iter(partial(file.readline, size), "")
+  except UnicodeDecodeError as error:
+    raise UserError(f"{path} is not UTF-8 text ({error.reason}). Save it as UTF-8.") from error
+  except (OSError, EOFError, zlib.error) as error:
+    raise UserError(f"Cannot read {path}: {error}.") from error
+
+
+def read_lines(path: Path) -> Iterator[str]:
+  for number, line in enumerate(read_pieces(path, MAX_LINE), start=1):
+    if len(line) == MAX_LINE:
+      raise UserError(f"Line {number} of {path} is over the limit of {MAX_LINE:,} characters.")
+    yield line

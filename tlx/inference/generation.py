@@ -1,0 +1,110 @@
+"""Answers for tokenised inputs: free text, or one of a closed set of labels."""
+
+import functools
+import logging
+from collections.abc import Sequence
+from typing import cast
+
+import jax
+import numpy as np
+from tqdm import tqdm
+
+from tlx.core import sharding
+from tlx.core.ragged import Ragged
+from tlx.core.types import Batch, Params
+from tlx.inference import search
+from tlx.inference.batching import by_length
+from tlx.inference.search import Decoding
+from tlx.layers.transformer import Cache
+from tlx.models.encoder_decoder import EncoderDecoder
+from tlx.models.model import Model
+from tlx.models.usage import spell_labels
+
+_log = logging.getLogger(__name__)
+
+
+def encode_inputs(model: Model, texts: Sequence[str]) -> Ragged:
+  """Tokens within the model's input length. Whatever is lost is logged."""
+  tokens, limit = model.tokenizer.encode(texts), model.usage.input_length
+  if cut := np.count_nonzero(tokens.lengths > limit):
+    _log.warning("%d of %d inputs are cut short, to %d tokens", cut, len(tokens), limit)
+  if unknown := np.count_nonzero(tokens.values == model.tokenizer.unknown_id):
+    _log.warning("Unknown tokens, for text that the vocabulary cannot spell: %d", unknown)
+  return tokens.truncate(limit)
+
+
+def answer(
+  model: Model, inputs: Ragged, decoding: Decoding, labels: Sequence[str] | None, first: int = 0
+) -> list[str]:
+  """One answer for each input. With `labels`, each is one of them, as it is spelt there."""
+  tokenizer = model.tokenizer
+  if not labels or decoding.free:
+    outputs = generate(model, inputs, decoding, first=first)
+    return [text.strip() for text in tokenizer.decode(outputs)]
+  spelt = tokenizer.encode(list(spell_labels(labels, tokenizer).values()))
+  label_of = {
+    _before(tokenizer.eos_id, ids).tobytes(): label
+    for ids, label in zip(spelt, labels, strict=True)
+  }
+  return [label_of[ids.tobytes()] for ids in generate(model, inputs, decoding, spelt, first)]
+
+
+def generate(
+  model: Model, inputs: Ragged, decoding: Decoding, labels: Ragged | None = None, first: int = 0
+) -> list[np.ndarray]:
+  """Each input's output ids, without the end mark.
+
+  A sample depends on the seed and on its input's number, counted from `first`, not on batching.
+  """
+  eos_id = model.tokenizer.eos_id
+  if labels is None:
+    length, labels_CL = decoding.max_new_tokens or model.usage.max_new_tokens, None
+  else:
+    length = int(labels.lengths.max())
+    labels_CL = labels.pad(len(labels), length)[0]
+  outputs = {}
+  with tqdm(total=len(inputs), desc="Decoding", leave=False, disable=None, delay=2) as bar:
+    for indices, batch in by_length(inputs, decoding.beams):
+      batch["numbers"] = np.resize(first + indices, len(batch["inputs"])).astype(np.int32)
+      placed = sharding.shard_rows(model.mesh, batch)
+      tokens_BL = _decode(model.params, placed, labels_CL, model.network, length, eos_id, decoding)
+      for index, tokens_L in zip(indices, np.asarray(tokens_BL), strict=False):
+        outputs[index] = _before(eos_id, tokens_L)
+      bar.update(len(indices))
+  return [outputs[index] for index in range(len(inputs))]
+
+
+def _before(eos_id: int, tokens: np.ndarray) -> np.ndarray:
+  return tokens[np.cumsum(tokens == eos_id) == 0]
+
+
+def start_decoding(
+  network: EncoderDecoder, params: Params, batch: Batch, length: int, answers: int
+) -> tuple[search.Step, Cache]:
+  """A step function and its empty cache, for `answers` continuations of each row."""
+  method = functools.partial(network.apply, {"params": params})
+  cache = method(batch["inputs"], batch["input_segments"], length, answers, method="start")
+  return cast(search.Step, functools.partial(method, method="step")), cast(Cache, cache)
+
+
+@functools.partial(jax.jit, static_argnums=(3, 4, 5, 6))
+def _decode(
+  params: Params,
+  batch: Batch,
+  labels_CL: jax.Array | None,
+  network: EncoderDecoder,
+  length: int,
+  eos_id: int,
+  decoding: Decoding,
+) -> jax.Array:
+  step, cache = start_decoding(network, params, batch, length, decoding.beams)
+  active_B = batch["input_segments"].any(axis=1)
+  if decoding.beams > 1:
+    return search.beam_search(
+      step, cache, active_B, labels_CL, length=length, eos_id=eos_id, decoding=decoding
+    )
+  key = jax.random.key(decoding.seed)
+  keys_B = jax.vmap(functools.partial(jax.random.fold_in, key))(batch["numbers"])
+  return search.one_by_one(
+    step, cache, active_B, keys_B, labels_CL, length=length, eos_id=eos_id, decoding=decoding
+  )

@@ -1,0 +1,19 @@
+"""The learner, the train loop, optimisers, schedules and checkpoints."""
+
+from tlx.training.learner import GradientLearner, Learner, TrainState
+from tlx.training.loop import Loop
+from tlx.training.optimizers import adafactor, adamw
+from tlx.training.schedules import constant, cosine_decay, inverse_sqrt, linear_decay
+
+__all__ = [
+  "GradientLearner",
+  "Learner",
+  "Loop",
+  "TrainState",
+  "adafactor",
+  "adamw",
+  "constant",
+  "cosine_decay",
+  "inverse_sqrt",
+  "linear_decay",
+]

@@ -1,0 +1,97 @@
+"""The learner, which is all that the train loop sees of a method."""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Protocol, cast
+
+import jax
+import jax.numpy as jnp
+import optax
+
+from tlx.core import selectors
+from tlx.core.types import Batch, Context, Loss, Mean, Params
+
+Metrics = dict[str, Mean]
+
+
+class TrainState(NamedTuple):
+  step: jax.Array
+  trainable: Params
+  frozen: Params
+  optimizer: optax.OptState
+  model_state: Any = None
+
+  @property
+  def params(self) -> Params:
+    return selectors.merge(self.trainable, self.frozen)
+
+
+class Learner(Protocol):
+  def init(self, params: Params) -> TrainState: ...
+
+  def step(self, state: TrainState, batch: Batch, key: jax.Array) -> tuple[TrainState, Metrics]:
+    """Pure. The metrics include `loss`."""
+    ...
+
+
+@dataclass(frozen=True, eq=False)
+class GradientLearner:
+  """Descends a loss of the `trainable` parameters; the others reach it as `context.frozen`."""
+
+  loss: Loss
+  optimizer: optax.GradientTransformation
+  trainable: selectors.Selector = "*"
+  microbatches: int = 1
+  clip_norm: float | None = None
+  model_state: Any = None
+
+  def init(self, params: Params) -> TrainState:
+    trainable, frozen = selectors.split(params, self.trainable)
+    optimizer = self.optimizer.init(trainable)
+    return TrainState(jnp.int32(0), trainable, frozen, optimizer, self.model_state)
+
+  def step(self, state: TrainState, batch: Batch, key: jax.Array) -> tuple[TrainState, Metrics]:
+    grads, metrics, model_state = self.gradients(state, batch, key)
+    norm = optax.tree.norm(grads)
+    if self.clip_norm:
+      grads = optax.tree.scale(self.clip_norm / jnp.maximum(norm, self.clip_norm), grads)
+    updates, optimizer = self.optimizer.update(grads, state.optimizer, state.trainable)
+    trainable = cast(Params, optax.apply_updates(state.trainable, updates))
+    metrics["gradient_norm"] = Mean(norm, jnp.ones(()))
+    return TrainState(state.step + 1, trainable, state.frozen, optimizer, model_state), metrics
+
+  def gradients(
+    self, state: TrainState, batch: Batch, key: jax.Array | None
+  ) -> tuple[Params, Metrics, Any]:
+    """The gradient of the mean loss. Micro-batches add their sums, which are divided once."""
+
+    def summed_loss(trainable: Params, part: Batch, context: Context) -> tuple[jax.Array, Any]:
+      output = self.loss(trainable, part, context)
+      sums = jax.tree.map(jnp.sum, {**output.metrics, "loss": output.loss})
+      return sums["loss"].total, (sums, output.state)
+
+    def sums_for(part: Batch, index: jax.Array | int, model_state: Any) -> tuple[Any, Any]:
+      part_key = None if key is None else jax.random.fold_in(key, index)
+      context = Context(part_key, state.step, state.frozen, model_state)
+      grads, (sums, model_state) = jax.grad(summed_loss, has_aux=True)(
+        state.trainable, part, context
+      )
+      return (grads, sums), model_state
+
+    def add_part(index: jax.Array, carry: tuple[Any, Any]) -> tuple[Any, Any]:
+      sums, model_state = sums_for(self._part(batch, index), index, carry[1])
+      return optax.tree.add(carry[0], sums), model_state
+
+    if self.microbatches == 1:
+      (grads, metrics), model_state = sums_for(batch, 0, state.model_state)
+    else:
+      shapes, _ = jax.eval_shape(sums_for, self._part(batch, 0), 0, state.model_state)
+      start = (optax.tree.zeros_like(shapes), state.model_state)
+      (grads, metrics), model_state = jax.lax.fori_loop(0, self.microbatches, add_part, start)
+    weight = metrics["loss"].weight
+    return optax.tree.scale(1 / jnp.where(weight > 0, weight, 1), grads), metrics, model_state
+
+  def _part(self, batch: Batch, index: jax.Array | int) -> Batch:
+    """Every nth row, so that each device keeps its own."""
+    return jax.tree.map(
+      lambda rows: rows.reshape(-1, self.microbatches, *rows.shape[1:])[:, index], batch
+    )
