@@ -35,14 +35,16 @@ def matmul(a: jax.Array, b: jax.Array, dtype: str, *, transpose_b: bool = False)
   Under "float32" nothing is rounded, so float64 stays float64.
   """
   if dtype == "float32":
-    return _dot(a, b, transpose_b, precision="highest")
+    return _dot(a, b, -1, -1 if transpose_b else -2, precision="highest")
   return _bfloat16_matmul(a.astype(jnp.float32), b.astype(jnp.float32), transpose_b)
 
 
-def _dot(a: jax.Array, b: jax.Array, transpose_b: bool, precision: str | None = None) -> jax.Array:
-  equation = "...mk,...nk->...mn" if transpose_b else "...mk,...kn->...mn"
-  wide = jnp.result_type(a, b, jnp.float32)
-  return jnp.einsum(equation, a, b, precision=precision, preferred_element_type=wide)
+def _dot(
+  a: jax.Array, b: jax.Array, a_axis: int, b_axis: int, precision: str | None = None
+) -> jax.Array:
+  batch = tuple(range(a.ndim - 2))
+  axes = (((a.ndim + a_axis,), (b.ndim + b_axis,)), (batch, batch))
+  return jax.lax.dot_general(a, b, axes, precision, jnp.result_type(a, b, jnp.float32))
 
 
 # JAX's own rule would multiply the float32 cotangent in float32, at half the speed, and then
@@ -55,17 +57,24 @@ def _bfloat16_matmul(a: jax.Array, b: jax.Array, transpose_b: bool) -> jax.Array
 def _forward(
   a: jax.Array, b: jax.Array, transpose_b: bool
 ) -> tuple[jax.Array, tuple[jax.Array, jax.Array]]:
-  a, b = a.astype(jnp.bfloat16), b.astype(jnp.bfloat16)
-  return _dot(a, b, transpose_b), (a, b)
+  a, b = _round(a), _round(b)
+  return _dot(a, b, -1, -1 if transpose_b else -2), (a, b)
 
 
 def _backward(
   transpose_b: bool, operands: tuple[jax.Array, jax.Array], cotangent: jax.Array
 ) -> tuple[jax.Array, jax.Array]:
   a, b = operands
-  cotangent = cotangent.astype(jnp.bfloat16)
+  cotangent = _round(cotangent)
   left, right = (cotangent, a) if transpose_b else (a, cotangent)
-  return _dot(cotangent, b, not transpose_b), _dot(left.mT, right, False)
+  import os
+  if os.environ.get('T'):
+    return _dot(cotangent, b, -1, -2 if transpose_b else -1), _dot(jax.lax.optimization_barrier(left.mT.ravel()).reshape(left.mT.shape), right, -1, -2)
+  return _dot(cotangent, b, -1, -2 if transpose_b else -1), _dot(left, right, -2, -2)
+
+
+def _round(x):
+  return x.reshape(-1).astype(jnp.bfloat16).reshape(x.shape)
 
 
 _bfloat16_matmul.defvjp(_forward, _backward)
