@@ -67,14 +67,20 @@ def _backward(
   a, b = operands
   cotangent = _round(cotangent)
   left, right = (cotangent, a) if transpose_b else (a, cotangent)
-  import os
-  if os.environ.get('T'):
-    return _dot(cotangent, b, -1, -2 if transpose_b else -1), _dot(jax.lax.optimization_barrier(left.mT.ravel()).reshape(left.mT.shape), right, -1, -2)
-  return _dot(cotangent, b, -1, -2 if transpose_b else -1), _dot(left, right, -2, -2)
+  return _dot(cotangent, b, -1, -2 if transpose_b else -1), _transposed_dot(left, right)
 
 
-def _round(x):
-  return x.reshape(-1).astype(jnp.bfloat16).reshape(x.shape)
+def _round(x: jax.Array) -> jax.Array:
+  if jax.default_backend() != "cpu":
+    return x.astype(jnp.bfloat16)
+  # By way of a flat array, since XLA's CPU backend widens an operand that it sees transposed.
+  return x.ravel().astype(jnp.bfloat16).reshape(x.shape)
+
+
+def _transposed_dot(a: jax.Array, b: jax.Array) -> jax.Array:
+  if jax.__version_info__ < (0, 12) and jax.default_backend() == "cpu":  # has no kernel for aᵀb
+    return _dot(jax.lax.optimization_barrier(a.mT.ravel()).reshape(a.mT.shape), b, -1, -2)
+  return _dot(a, b, -2, -2)
 
 
 _bfloat16_matmul.defvjp(_forward, _backward)

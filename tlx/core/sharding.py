@@ -64,12 +64,13 @@ def row_shards(mesh: Mesh) -> int:
   return math.prod(mesh.shape[axis] for axis in BATCH_AXES)
 
 
-def shard_rows(mesh: Mesh, batch: Batch, multiple: int = 1) -> Batch:
+def shard_rows(mesh: Mesh, batch: Batch, multiple: int = 1, axis: int = 0) -> Batch:
   """Places a batch, adding rows of padding until each shard has a `multiple` of rows."""
+  by_rows = NamedSharding(mesh, PartitionSpec(*[None] * axis, BATCH_AXES))
 
   def place(array: np.ndarray) -> jax.Array:
-    extra = -len(array) % (row_shards(mesh) * multiple)
-    padded = np.pad(array, [(0, extra)] + [(0, 0)] * (array.ndim - 1))
-    return jax.device_put(padded, NamedSharding(mesh, PartitionSpec(BATCH_AXES)))
+    padding = [(0, 0)] * array.ndim
+    padding[axis] = (0, -array.shape[axis] % (row_shards(mesh) * multiple))
+    return jax.device_put(np.pad(array, padding), by_rows)
 
   return jax.tree.map(place, batch)

@@ -31,6 +31,26 @@ class Lengths(NamedTuple):
   targets: int = 512
 
 
+def balanced_order(sizes_N: np.ndarray, rng: np.random.Generator, start: int = 0) -> np.ndarray:
+  """A random order in which every stretch holds short and long examples in their true shares.
+
+  Examples are ranked by size into up to 32 strata, and the positions from `start` on visit the
+  strata in turn. So all batches have nearly the same number of tokens, and fit one shape with
+  little padding. Unlike grouping by length, this leaves each batch a fair sample.
+  """
+  bits = min((len(sizes_N) // 16).bit_length(), 5)
+  turns = np.arange(2**bits).reshape((2,) * bits).T.ravel()  # bit-reversed: 0, 16, 8, 24, ...
+  strata_N = turns[(start + np.arange(len(sizes_N))) % 2**bits]
+
+  def ranked(keys_N: np.ndarray) -> np.ndarray:
+    shuffled_N = rng.permutation(len(keys_N))
+    return shuffled_N[np.argsort(keys_N[shuffled_N], kind="stable")]
+
+  order_N = np.empty(len(sizes_N), np.int64)
+  order_N[ranked(strata_N)] = ranked(sizes_N)
+  return order_N
+
+
 class Split:
   """The examples of a task's split. For a corpus, these are windows of its running text."""
 
@@ -59,12 +79,13 @@ class Split:
       epoch, index = self._locate(position)
       stored = self._stored(epoch if self.noisy else 0)
       shards = np.random.default_rng([*self._seed, 0, epoch]).permutation(len(stored))
-      for window in np.split(shards, range(SHUFFLE_WINDOW, len(shards), SHUFFLE_WINDOW)):
-        size = sum(self._size(stored[shard]) for shard in window)
+      for first in range(0, len(shards), SHUFFLE_WINDOW):
+        window = tuple(stored[shard] for shard in shards[first : first + SHUFFLE_WINDOW])
+        size = sum(map(self._size, window))
         if index < size:
-          order = self._order(epoch, int(window[0]), size)
+          order = self._order(window, position - index)
           indices = order[index : index + start + count - position]
-          parts.append(self._gather([stored[shard] for shard in window], indices))
+          parts.append(self._gather(window, indices))
           position += len(indices)
           break
         index -= size
@@ -161,8 +182,18 @@ class Split:
     epoch = bisect.bisect_right(ends, position)
     return epoch, position - (ends[epoch - 1] if epoch else 0)
 
-  def _shuffle_window(self, epoch: int, first_shard: int, size: int) -> np.ndarray:
-    return np.random.default_rng([*self._seed, 2, epoch, first_shard]).permutation(size)
+  def _shuffle_window(self, shards: tuple[store.Stored, ...], start: int) -> np.ndarray:
+    rng = np.random.default_rng([*self._seed, 2, start])
+    if self._window:
+      return rng.permutation(sum(map(self._size, shards)))
+    sizes = [
+      sum(
+        np.minimum(side.lengths, limit)
+        for side, limit in zip(stored.tokens(), self._lengths, strict=True)
+      )
+      for stored in shards
+    ]
+    return balanced_order(np.concatenate(sizes), rng, start)
 
   def _gather(self, shards: Sequence[store.Stored], indices: np.ndarray) -> Examples:
     starts = itertools.accumulate(map(self._size, shards), initial=0)

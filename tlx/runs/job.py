@@ -104,7 +104,7 @@ class Job:
         (out / "results.json").unlink(missing_ok=True)
       self._announce()
       with reporter(out, progress.step, self.steps) as record:
-        state, progress = self._loop().run(state, progress, checkpoints, record)
+        state, progress = self._loop(checkpoints).run(state, progress, record)
       params, state = state.params, None  # frees the optimiser's memory for evaluation
       results = self._final_results(params, progress, checkpoints)
       write_atomically(out / "results.json", json.dumps(results, indent=2) + "\n")
@@ -184,13 +184,14 @@ class Job:
       *(self.mesh.size, self.mesh.devices.flat[0].device_kind),
     )
 
-  def _loop(self) -> Loop:
+  def _loop(self, checkpoints: Checkpoints) -> Loop:
     run = self.run
     return Loop(
       self.learner,
       self.batches,
       real_tokens,
       self.mesh,
+      checkpoints,
       self.steps,
       seed=run.seed,
       row_multiple=run.microbatches,

@@ -26,19 +26,19 @@ def first_non_finite(tree: Any) -> str | None:
   return None
 
 
-def explain(step: Callable[..., Any], state: Any, *args: Any) -> str:
+def explain(step: Callable[[], None], state: Any) -> str:
   """Repeats a failed step one operation at a time, and names the first that gives a NaN."""
   if leaf := first_non_finite(state):
     return f"{leaf} was not finite before the step."
   for check in (jax.debug_nans, jax.debug_infs):
     try:
       with jax.disable_jit(), check(True):
-        step(state, *args)
+        step()
     except FloatingPointError as error:
       # JAX attaches the forward pass's stack to an error in the backward pass.
       frames = traceback.extract_tb((error.__cause__ or error).__traceback__)
       own = [frame for frame in frames if not frame.filename.startswith(_FRAMEWORKS)]
       place = own[-1] if own else frames[-1]
       cause = str(error).splitlines()[0].rstrip(".")
-      return f"{cause}, at {place.filename}:{place.lineno} in {place.name}: {place.line}"
+      return f"It began with an {cause}, at {place.filename}:{place.lineno} in {place.name}: {place.line}"
   return "It is finite when run one operation at a time, so it is at the edge of overflow."
