@@ -13,7 +13,7 @@ from tlx.data.packing import Packer
 from tlx.data.splits import Lengths, Split
 from tlx.models.tokenizer import Tokenizer
 
-_PLANNING_EXAMPLES = 2**14
+_PLANNING_EXAMPLES = 2**13
 
 
 class Batches:
@@ -62,7 +62,7 @@ class Batches:
     for name, split in self.splits.items():
       if split.noisy and self.shares[name]:  # each further epoch would have to be stored
         examples = min(examples, int(split.size / self.shares[name]))
-    return range(np.clip(examples // self.batch_size, 8, 512))
+    return range(np.clip(examples // self.batch_size, 8, 256))
 
   @functools.cached_property
   def packer(self) -> Packer:

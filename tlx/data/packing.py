@@ -12,11 +12,12 @@ import numpy as np
 
 from tlx.core.ragged import Examples, spans
 from tlx.core.types import Batch
+from tlx.data.balancing import spread
 
 Widths = tuple[int, int]
-_Lengths = tuple[np.ndarray, np.ndarray]  # of a batch's inputs and targets
 
 _COMMON = 0.85  # the quantile of each side's width that the lower rung holds
+_MOST_IN_A_ROW = 32  # examples, on average
 _GROWTH = 1.25  # between the rungs for rare batches, above those that were planned
 
 
@@ -28,18 +29,18 @@ class Packer:
   @staticmethod
   def plan(sample: Sequence[Examples], *, pack: bool = True, rungs: int = 2) -> "Packer":
     """The cheapest rows and widths for batches like these. Without `pack`, one example a row."""
-    lengths = [(examples.inputs.lengths, examples.targets.lengths) for examples in sample]
+    lengths = [_lengths(examples) for examples in sample]
 
-    def needed(rows: int, batches: Sequence[_Lengths]) -> np.ndarray:
-      return np.array([_widths(batch, _spread(batch, rows)) for batch in batches])
+    def ladder(rows: int, batches: Sequence[np.ndarray]) -> list[Widths]:
+      needed = [_widths(batch, spread(batch, rows)) for batch in batches]
+      return [_round_up(*rung) for rung in np.quantile(needed, [_COMMON, 1], axis=0)]
 
     def cost(rows: int) -> float:
-      return _cost(rows, _rung(needed(rows, lengths[:24]), _COMMON))
+      return _cost(rows, ladder(rows, lengths[:32])[0])
 
     rows = min(_row_counts(sample[0].size), key=cost) if pack else sample[0].size
-    widths = needed(rows, lengths)
-    common, widest = _rung(widths, _COMMON), _rung(widths, 1.0)
-    worth_compiling = rungs > 1 and _cost(rows, common) < 0.92 * _cost(rows, widest)
+    common, widest = ladder(rows, lengths)
+    worth_compiling = rungs > 1 and _cost(rows, common) < 0.95 * _cost(rows, widest)
     return Packer(rows, (common, widest) if worth_compiling else (widest,))
 
   def __call__(self, examples: Examples) -> Batch:
@@ -48,8 +49,8 @@ class Packer:
     Segments number a row's examples from 1; 0 is padding. Column s of `examples` says which
     example is the row's segment s + 1, counting from 1, with 0 for none.
     """
-    lengths = (examples.inputs.lengths, examples.targets.lengths)
-    row_N = _spread(lengths, self.rows)
+    lengths = _lengths(examples)
+    row_N = spread(lengths, self.rows)
     needed = _widths(lengths, row_N)
     widths = next(rung for rung in self._rungs() if rung[0] >= needed[0] and rung[1] >= needed[1])
 
@@ -74,7 +75,7 @@ class Packer:
     yield from self.ladder
     inputs, targets = self.ladder[-1]
     while True:
-      inputs, targets = _round_up(inputs * _GROWTH), _round_up(targets * _GROWTH)
+      inputs, targets = _round_up(inputs * _GROWTH, targets * _GROWTH)
       yield inputs, targets
 
 
@@ -82,38 +83,25 @@ def real_tokens(batch: Batch) -> int:
   return int(np.count_nonzero(batch["input_segments"]) + np.count_nonzero(batch["target_segments"]))
 
 
-def _spread(lengths: _Lengths, rows: int) -> np.ndarray:
-  """A row for each example: longest first, each into an emptiest row, many rows at a time."""
-  sizes_N = lengths[0] + lengths[1]
-  order_N = np.argsort(-sizes_N, kind="stable")
-  row_N, load_B, done = np.empty_like(order_N), np.zeros(rows, np.int64), 0
-  while done < len(order_N):
-    emptiest_B = np.argsort(load_B, kind="stable")
-    behind = np.count_nonzero(load_B <= load_B[emptiest_B[0]] + sizes_N[order_N[done]] // 2)
-    placed = order_N[done : done + behind]
-    row_N[placed] = emptiest_B[: len(placed)]
-    load_B[row_N[placed]] += sizes_N[placed]
-    done += len(placed)
-  return row_N
+def _lengths(examples: Examples) -> np.ndarray:
+  return np.stack([side.lengths for side in examples], axis=1)
 
 
-def _widths(lengths: _Lengths, row_N: np.ndarray) -> Widths:
-  return int(np.bincount(row_N, lengths[0]).max()), int(np.bincount(row_N, lengths[1]).max())
+def _widths(lengths_N2: np.ndarray, row_N: np.ndarray) -> list[float]:
+  return [np.bincount(row_N, side_N).max() for side_N in lengths_N2.T]
 
 
-def _rung(widths: np.ndarray, quantile: float) -> Widths:
-  inputs, targets = np.quantile(widths, quantile, axis=0, method="higher")
-  return _round_up(inputs), _round_up(targets)
-
-
-def _round_up(width: float) -> int:
-  return 2 * math.ceil(width / 2)
+def _round_up(inputs: float, targets: float) -> Widths:
+  """Input rows of whole vectors run faster. For targets the padding would cost more."""
+  multiple = 8 if inputs > 32 else 2
+  return multiple * math.ceil(inputs / multiple), 2 * math.ceil(targets / 2)
 
 
 def _row_counts(examples: int) -> list[int]:
   """Counts that meshes divide, largest first so that a tie goes to more rows."""
   counts = {base << shift for base in (1, 3) for shift in range(examples.bit_length())}
-  return sorted({count for count in counts if count < examples} | {examples}, reverse=True)
+  sensible = {count for count in counts if examples / _MOST_IN_A_ROW <= count < examples}
+  return sorted(sensible | {examples}, reverse=True)
 
 
 def _cost(rows: int, widths: Widths) -> float:

@@ -15,6 +15,7 @@ from tlx.core.errors import UserError
 from tlx.core.fingerprints import digest
 from tlx.core.ragged import Examples, Ragged, spans
 from tlx.data import store
+from tlx.data.balancing import balanced_order
 from tlx.data.tasks import Task
 from tlx.models.tokenizer import Tokenizer
 from tlx.models.usage import spell_labels
@@ -29,26 +30,6 @@ class Lengths(NamedTuple):
 
   inputs: int = 512
   targets: int = 512
-
-
-def balanced_order(sizes_N: np.ndarray, rng: np.random.Generator, start: int = 0) -> np.ndarray:
-  """A random order in which every stretch holds short and long examples in their true shares.
-
-  Examples are ranked by size into up to 32 strata, and the positions from `start` on visit the
-  strata in turn. So all batches have nearly the same number of tokens, and fit one shape with
-  little padding. Unlike grouping by length, this leaves each batch a fair sample.
-  """
-  bits = min((len(sizes_N) // 16).bit_length(), 5)
-  turns = np.arange(2**bits).reshape((2,) * bits).T.ravel()  # bit-reversed: 0, 16, 8, 24, ...
-  strata_N = turns[(start + np.arange(len(sizes_N))) % 2**bits]
-
-  def ranked(keys_N: np.ndarray) -> np.ndarray:
-    shuffled_N = rng.permutation(len(keys_N))
-    return shuffled_N[np.argsort(keys_N[shuffled_N], kind="stable")]
-
-  order_N = np.empty(len(sizes_N), np.int64)
-  order_N[ranked(strata_N)] = ranked(sizes_N)
-  return order_N
 
 
 class Split:

@@ -54,10 +54,13 @@ class Attention(nn.Module):
     scores_BHLM = matmul(queries_BHLK, source.keys_BHMK, self.dtype, transpose_b=True)
     if bias_HLM is not None:
       scores_BHLM += bias_HLM
-    # Finite, so that a row of padding with nothing to see stays free of NaN.
-    scores_BHLM = jnp.where(mask_BLM[:, None], scores_BHLM, -1e30)
-    weights_BHLM = self.drop(jax.nn.softmax(scores_BHLM), seed)
-    mixed_BHLK = matmul(weights_BHLM, source.values_BHMK, self.dtype)
+    # Added, so the backward pass has nothing to do; finite, so a row that sees nothing is no NaN.
+    scores_BHLM += jnp.where(mask_BLM, 0, -1e30).astype(scores_BHLM.dtype)[:, None]
+    # The softmax is normalised after the product, on K values a query rather than on M.
+    peak_BHL1 = jax.lax.stop_gradient(scores_BHLM).max(axis=-1, keepdims=True)
+    weights_BHLM = jnp.exp(scores_BHLM - peak_BHL1)
+    mixed_BHLK = matmul(self.drop(weights_BHLM, seed), source.values_BHMK, self.dtype)
+    mixed_BHLK *= 1 / weights_BHLM.sum(axis=-1, keepdims=True)
     return self.out(mixed_BHLK.swapaxes(1, 2).reshape(*x_BLD.shape[:2], -1))
 
   def _by_head(self, x: jax.Array) -> jax.Array:

@@ -51,7 +51,7 @@ class GradientLearner:
 
   def step(self, state: TrainState, batch: Batch, key: jax.Array) -> tuple[TrainState, Metrics]:
     grads, metrics, model_state = self.gradients(state, batch, key)
-    norm = optax.tree.norm(grads)
+    norm = _norm(grads)
     if self.clip_norm:
       grads = optax.tree.scale(self.clip_norm / jnp.maximum(norm, self.clip_norm), grads)
     updates, optimizer = self.optimizer.update(grads, state.optimizer, state.trainable)
@@ -95,3 +95,9 @@ class GradientLearner:
     return jax.tree.map(
       lambda rows: rows.reshape(-1, self.microbatches, *rows.shape[1:])[:, index], batch
     )
+
+
+def _norm(tree: Params) -> jax.Array:
+  """By dot products, which unlike squares are not first written out to memory."""
+  squares = (jnp.tensordot(x, x, x.ndim, precision="highest") for x in jax.tree.leaves(tree))
+  return jnp.sqrt(sum(squares))
