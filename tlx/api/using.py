@@ -150,7 +150,8 @@ def _answer(
   model: Model, template: Template, inputs: Sequence[Input], decoding: Decoding, first: int = 0
 ) -> list[str]:
   tokens = inference.encode_inputs(model, [template(as_list(each)) for each in inputs])
-  return inference.answer(model, tokens, decoding, model.usage.labels, first)
+  answers = inference.answer(model, tokens, decoding, model.usage.labels, first)
+  return list(map(model.tokenizer.tidy, answers))
 
 
 def _table_task(

@@ -55,14 +55,16 @@ def outline(address: Address) -> Iterator[Task | Outline]:
     splits = [split for split in ("train", "validation", "test") if split in task.splits]
     steps, as_text = _steps(task)
     module = importlib.import_module(address.module) if address.module else None
-    code = describe((steps, module, seqio.__version__), code=True)
     first = _dataset(task, splits[0], address, seed=0)
+    nodes = _nodes(first)
+    # The graph's constants show what the code read from elsewhere, such as a lookup table.
+    code = describe((steps, module, seqio.__version__), code=True), _constants(nodes)
     vocabulary = task.output_features["targets"].vocabulary
     yield Outline(
       name=task.name,
       shards={split: _shard_count(task, split) for split in splits},
       versions={split: digest(code, _describe_source(task.source, split)) for split in splits},
-      noisy=_is_noisy(first, _rows(task.source, splits[0], None)),
+      noisy=_is_noisy(nodes, _nodes(_rows(task.source, splits[0], None))),
       is_corpus=as_text and "inputs" not in first.element_spec,
       labels=getattr(task.postprocessor, "keywords", {}).get("label_classes"),
       has_metrics=bool(task.metric_fns),
@@ -191,17 +193,22 @@ def _dataset(
   return dataset
 
 
-def _is_noisy(dataset: tf.data.Dataset, source: tf.data.Dataset) -> bool:
-  added = _operations(dataset) - _operations(source)
+def _is_noisy(nodes: Sequence[Any], source_nodes: Sequence[Any]) -> bool:
+  added = collections.Counter(node.op for node in nodes)
+  added -= collections.Counter(node.op for node in source_nodes)
   return any(word in name for name in added for word in ("Random", "Shuffle", "PyFunc"))
 
 
-def _operations(dataset: tf.data.Dataset) -> collections.Counter[str]:
+def _constants(nodes: Sequence[Any]) -> list[str]:
+  values = (node.attr["value"].SerializeToString() for node in nodes if node.op == "Const")
+  return sorted({hashlib.sha256(value).hexdigest() for value in values})
+
+
+def _nodes(dataset: tf.data.Dataset) -> list[Any]:
   variant = tf.data.experimental.to_variant(dataset)
   serialised = tf.raw_ops.DatasetToGraphV2(input_dataset=variant, external_state_policy=1)
   graph = tf.compat.v1.GraphDef.FromString(serialised.numpy())
-  nodes = [*graph.node, *(node for body in graph.library.function for node in body.node_def)]
-  return collections.Counter(node.op for node in nodes)
+  return [*graph.node, *(node for body in graph.library.function for node in body.node_def)]
 
 
 def _describe_source(source: seqio.DataSource, split: str) -> Any:

@@ -23,6 +23,7 @@ FILES = (
   "added_tokens.json",
   "spiece.model",
 )
+_TIDIED = (" .", " ?", " !", " ,", " ' ", " n't", " 'm", " 's", " 've", " 're")
 
 
 class Tokenizer:
@@ -36,13 +37,14 @@ class Tokenizer:
     self._files = [folder / name for name in FILES if (folder / name).exists()]
     if not self._files:
       raise UserError(f"{folder} has no tokenizer. Copy the base model's tokenizer files into it.")
-    key = digest(describe_files(self._files), importlib.metadata.version("transformers"))
+    key = digest(describe_files([*self._files, Path(__file__)]), importlib.metadata.version("transformers"))
     cached = cache_dir("tokenizers") / f"{key}.json"
     if not cached.exists():
       write_atomically(cached, json.dumps(_build_with_transformers(folder, model_type)))
     built = json.loads(cached.read_text(encoding="utf-8"))
     self._backend = tokenizers.Tokenizer.from_str(built["backend"])
-    self.fingerprint = digest(built)
+    self.fingerprint = digest(built["backend"])
+    self._tidies = built["tidies"]
     self.eos_id: int = built["eos_id"]
     self.unknown_id: int | None = built["unknown_id"]
     self.pad_id: int = built["pad_id"]
@@ -66,9 +68,20 @@ class Tokenizer:
     lists = [np.asarray(sequence).tolist() for sequence in sequences]
     return self._backend.decode_batch(lists, skip_special_tokens=not special_tokens)
 
+  def tidy(self, text: str) -> str:
+    """Drops spaces before punctuation, if `transformers` does so for this checkpoint."""
+    for spaced in _TIDIED if self._tidies else ():
+      text = text.replace(spaced, spaced.strip())
+    return text
+
   def save(self, folder: Path) -> None:
+    """Saved with tidying off, since a tuned model must be able to write its targets exactly."""
     for path in self._files:
       shutil.copyfile(path, folder / path.name)
+    if self._tidies:
+      config = folder / "tokenizer_config.json"
+      settings = json.loads(config.read_bytes()) | {"clean_up_tokenization_spaces": False}
+      config.write_text(json.dumps(settings, indent=2))
 
 
 def _build_with_transformers(folder: Path, model_type: str) -> dict[str, object]:
@@ -87,4 +100,5 @@ def _build_with_transformers(folder: Path, model_type: str) -> dict[str, object]
     "eos_id": tokenizer.eos_token_id,
     "unknown_id": tokenizer.unk_token_id,
     "pad_id": tokenizer.pad_token_id,
+    "tidies": tokenizer.clean_up_tokenization_spaces,
   }

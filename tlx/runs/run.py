@@ -72,6 +72,9 @@ class Run:
       value = getattr(self, name)
       if value is not None and not (isinstance(value, int | float) and value > 0):
         raise UserError(f"{name} must be a number above 0, not {value!r}.")
+    for name in ("from_scratch", "pack", "remat", "scan_layers", "debug_nans"):
+      if not isinstance(value := getattr(self, name), bool):
+        raise UserError(f"{name} must be True or False, not {value!r}.")
     if not isinstance(self.data, Task | Mixture):
       raise UserError("Run.data must be a task or a mixture. In gin, end its reference with ().")
     if self.steps and self.epochs:

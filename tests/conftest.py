@@ -1,0 +1,96 @@
+import json
+import logging
+import os
+import string
+import subprocess
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from tests.helpers import ROOT, TINY, random_model, sentiment_rows, write_csv
+
+os.environ["NO_GCE_CHECK"] = "true"
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _own_cache(tmp_path_factory):
+  base = tmp_path_factory.getbasetemp()
+  shared_by_workers = base.parent if "PYTEST_XDIST_WORKER" in os.environ else base
+  os.environ["TLX_CACHE_DIR"] = str(shared_by_workers / "cache")
+
+
+@pytest.fixture(scope="session")
+def data_dir():
+  folder = Path(os.environ.get("TLX_DATA_DIR", "unset"))
+  if not (folder / "glue").is_dir():
+    pytest.skip("needs the real data sets; set TLX_DATA_DIR")
+  return folder
+
+
+@pytest.fixture(scope="session")
+def tokenizer(_own_cache, tmp_path_factory):
+  """T5's kind of tokenizer, over letters and a few words."""
+  import transformers
+
+  from tlx.models import Tokenizer
+
+  words = [f"▁{word}" for word in ("good", "bad", "film", "the", "was", "yes", "no")]
+  pieces = ["<pad>", "</s>", "<unk>", "▁", *words, *string.ascii_letters, *string.digits, *":._,"]
+  pieces += [f"<extra_id_{number}>" for number in reversed(range(100))]
+  folder = tmp_path_factory.mktemp("tokenizer")
+  transformers.T5Tokenizer([(piece, -1.0) for piece in pieces]).save_pretrained(folder)
+  return Tokenizer(folder)
+
+
+@pytest.fixture(scope="session")
+def tiny(tokenizer):
+  return random_model(TINY, tokenizer)
+
+
+@pytest.fixture(scope="session")
+def tiny_folder(tiny, tmp_path_factory):
+  import tlx
+
+  return tlx.export(tiny, tmp_path_factory.mktemp("tiny"))
+
+
+@pytest.fixture
+def reviews(tmp_path):
+  return write_csv(tmp_path / "reviews.csv", [("text", "label"), *sentiment_rows(64)])
+
+
+@pytest.fixture
+def finetune(tiny_folder, reviews, tmp_path):
+  """Fine-tunes the tiny model on the reviews, in a folder of the given name."""
+  import tlx
+
+  def run(name="run", **options):
+    defaults = {"train": reviews, "input": "text", "target": "label", "steps": 6, "batch_size": 8}
+    return tlx.finetune(tiny_folder, out=tmp_path / name, **defaults | options)
+
+  return run
+
+
+@pytest.fixture
+def log(caplog):
+  logger = logging.getLogger("tlx")
+  logger.addHandler(caplog.handler)
+  yield caplog
+  logger.removeHandler(caplog.handler)
+
+
+@pytest.fixture
+def ask_transformers(tmp_path):
+  """Runs `peers/transformers_outputs.py` in PyTorch's environment."""
+  python = ROOT / ".venv-peers/bin/python"
+  if not python.exists():
+    pytest.skip("needs PyTorch; run `make peers`")
+
+  def ask(name, **request):
+    files = tmp_path / "request.json", tmp_path / "answer.npz"
+    files[0].write_text(json.dumps({"name": str(name), **request}))
+    subprocess.run([python, ROOT / "tests/peers/transformers_outputs.py", *files], check=True)
+    return dict(np.load(files[1]))
+
+  return ask

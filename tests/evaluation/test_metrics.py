@@ -1,0 +1,48 @@
+import math
+
+import pytest
+
+from tlx.core.errors import UserError
+from tlx.evaluation import metrics
+
+
+def compute(name, answers, predictions, labels=None):
+  lists = [[answer] if isinstance(answer, str) else answer for answer in answers]
+  return metrics.resolve(name, labels)(lists, list(predictions))
+
+
+def test_classification_metrics_match_their_counts():
+  # For "p": 2 true positives, 1 false positive, 2 false negatives (one is no label), 1 true negative.
+  case = ("ppppnn", "ppn?pn", ["n", "p"])
+  assert compute("accuracy", *case) == {"accuracy": 0.5}
+  assert compute("f1", *case)["f1"] == pytest.approx(4 / 7)
+  assert compute("matthews", *case)["matthews"] == pytest.approx(0)
+  assert compute("macro_f1", "aabc", "abbc")["macro_f1"] == pytest.approx((2 / 3 + 2 / 3 + 1) / 3)
+
+
+def test_correlations():
+  result = compute("correlation", ["1.0", "2.0", "3.0"], ["oops", "0.0", "4.0"])
+  assert result == pytest.approx({"pearson": 5 / math.sqrt(2 * 14), "spearman": 1})
+
+
+def test_bleu_is_the_geometric_mean_of_precisions_and_names_its_variant(log):
+  result = compute("bleu", ["a b c d e f"], ["a b c d e x"])
+  assert result["bleu"] == pytest.approx(100 * (5 / 6 * 4 / 5 * 3 / 4 * 2 / 3) ** 0.25)
+  assert "tok:intl|smooth:exp" in log.text
+
+
+def test_rouge_takes_the_best_reference_and_splits_sentences():
+  result = compute("rouge", [["x y", "a b. c d."]], ["c d. a b."])
+  assert result == pytest.approx({"rouge1": 100, "rouge2": 100 * 2 / 3, "rougeLsum": 100})
+
+
+def test_squad_ignores_case_articles_and_punctuation():
+  result = compute("squad", [["The Cat.", "dog"], ["red fox"], ["x"]], ["cat", "a red hen ran", ""])
+  assert result == pytest.approx({"exact_match": 1 / 3, "f1": (1 + 2 / 5 + 0) / 3})
+
+
+def test_a_wrong_metric_is_refused():
+  with pytest.raises(UserError, match="Did you mean 'bleu'"):
+    metrics.resolve("blue", None)
+  with pytest.raises(UserError, match="exactly two labels"):
+    metrics.resolve("f1", "abc")

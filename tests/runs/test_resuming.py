@@ -1,0 +1,163 @@
+import fcntl
+import os
+import random
+import shutil
+import subprocess
+import sys
+import time
+
+import pytest
+
+import tlx
+from tests.helpers import logged_rows, sentiment_rows, snapshot, weights, write_csv
+from tlx.core.errors import RunError, UserError
+
+
+class Interrupted(Exception):
+  pass
+
+
+def stop_at(last):
+  def callback(step, model):
+    if step >= last:
+      raise Interrupted
+
+  return [callback]
+
+
+@pytest.fixture
+def interrupted(finetune, tmp_path):
+  """A run of 12 steps that stopped at 10, with checkpoints at 4 and 8."""
+  with pytest.raises(Interrupted):
+    finetune(steps=12, checkpoint_every=4, callbacks=stop_at(10))
+  return tmp_path / "run"
+
+
+def test_a_resumed_run_equals_an_uninterrupted_one(finetune, interrupted, log):
+  resumed, whole = (
+    finetune(steps=12, checkpoint_every=4),
+    finetune("whole", steps=12, checkpoint_every=4),
+  )
+  assert "from step 8" in log.text
+  assert weights(resumed) == weights(whole)
+  for name in ("step", "loss", "tokens"):
+    assert [row[name] for row in logged_rows(resumed)] == [row[name] for row in logged_rows(whole)]
+  assert sorted(path.name for path in (interrupted / "checkpoints").iterdir()) == ["12", "8"]
+
+
+def flip_a_bit(path):
+  content = bytearray(path.read_bytes())
+  content[len(content) // 2] ^= 1
+  path.write_bytes(content)
+
+
+def largest(folder):
+  return max((path for path in folder.rglob("*") if path.is_file()), key=lambda p: p.stat().st_size)
+
+
+@pytest.mark.parametrize(
+  "damage",
+  [
+    lambda folder: flip_a_bit(largest(folder / "params")),
+    lambda folder: os.truncate(largest(folder / "rest"), 100),
+    lambda folder: flip_a_bit(folder / "checksums.json"),
+    lambda folder: (folder / "progress.json").unlink(),
+  ],
+)
+def test_a_damaged_checkpoint_is_set_aside(finetune, interrupted, log, damage):
+  damage(interrupted / "checkpoints/8")
+  assert weights(finetune(steps=12)) == weights(finetune("whole", steps=12))
+  assert "Checkpoint 8 is damaged" in log.text
+  assert "from step 4" in log.text
+  assert list(interrupted.glob("checkpoints/8.damaged*/params"))
+
+
+def test_damaged_weights_are_not_loaded_for_use(interrupted):
+  flip_a_bit(largest(interrupted / "checkpoints/8/params"))
+  with pytest.raises(UserError, match=r"Checkpoint 8 .* is damaged"):
+    tlx.load(interrupted)
+
+
+def test_a_failed_save_is_loud_and_keeps_the_old_checkpoints(finetune, interrupted, monkeypatch):
+  def full_disk(descriptor):
+    raise OSError(28, "No space left on device")
+
+  monkeypatch.setattr("tlx.training.checkpoints._flush", full_disk)
+  with pytest.raises(RunError, match="No space left"):
+    finetune(steps=12, keep_checkpoints=1)
+  assert {"4", "8"} <= {path.name for path in (interrupted / "checkpoints").iterdir()}
+
+
+def test_changed_settings_or_data_never_resume(finetune, interrupted, reviews, tmp_path):
+  before = snapshot(interrupted)
+  other = write_csv(tmp_path / "other.csv", [("text", "label"), *sentiment_rows(64, seed=1)])
+  for change, message in [
+    ({"learning_rate": 0.5}, "learning_rate was 0.001 and is now 0.5"),
+    ({"seed": 1}, "seed was 0"),
+    ({"bindings": ["adamw.b1 = 0.5"]}, "optimizer/b1 was 0.9"),
+    ({"train": other}, "data/table/tokens was"),
+    ({"from_scratch": True}, "weights was"),
+    ({"steps": 7}, "is at step 8"),
+  ]:
+    with pytest.raises(UserError, match=message):
+      finetune(**{"steps": 12} | change)
+  assert snapshot(interrupted) == before
+
+
+def test_a_run_may_go_further_with_other_logging_from_a_moved_file(finetune, reviews, tmp_path):
+  constant = {"bindings": ["Run.schedule = @training.constant"]}
+  finetune(steps=4, **constant)
+  moved = shutil.copy(reviews, tmp_path / "moved.csv")
+  longer = finetune(steps=9, train=moved, log_every=2, checkpoint_every=7, **constant)
+  assert weights(longer) == weights(finetune("whole", steps=9, **constant))
+
+
+def test_the_saved_config_repeats_and_resumes_the_run(finetune, tmp_path):
+  run = finetune(seed=3, bindings=["adamw.weight_decay = 0.1"])
+  config = run.folder / "config.gin"
+  assert weights(tlx.train(config, tmp_path / "again")) == weights(run)
+  assert (tmp_path / "again/config.gin").read_text() == config.read_text()
+  assert tlx.train(config, run.folder, steps=8).metrics == {"step": 8}
+
+
+def test_two_runs_cannot_write_one_folder(finetune, interrupted):
+  descriptor = os.open(interrupted, os.O_RDONLY)
+  fcntl.flock(descriptor, fcntl.LOCK_EX)
+  with pytest.raises(UserError, match="Another run is writing"):
+    finetune(steps=12)
+  os.close(descriptor)
+
+
+def test_a_later_format_is_refused(interrupted):
+  record = interrupted / "run.json"
+  record.write_text(record.read_text().replace('version": 1', 'version": 2'))
+  with pytest.raises(UserError, match="has format 2"):
+    tlx.load(interrupted)
+
+
+@pytest.mark.parametrize("kills", [3, pytest.param(12, marks=pytest.mark.slow)])
+def test_kill_9_at_any_moment_changes_nothing(finetune, tiny_folder, reviews, tmp_path, kills):
+  out, rng, steps = tmp_path / "killed", random.Random(kills), 20 * kills
+  command = [sys.executable, "-m", "tlx", "finetune", tiny_folder, "--train", reviews, "--out", out]
+  command += (
+    f"--input text --target label --batch-size 8 --steps {steps} --checkpoint-every 2".split()
+  )
+  whole, torn_saves = finetune("whole", steps=steps), 0
+
+  def saves():
+    return {path.name for path in out.glob("checkpoints/*.partial*")}
+
+  for kill in range(kills):
+    left_over = saves()
+    with subprocess.Popen(command, stderr=subprocess.DEVNULL) as process:
+      # The first kill comes as the folder is made, and the others in or just after a save.
+      while process.poll() is None and not (saves() - left_over if kill else out.exists()):
+        time.sleep(0.001)
+      time.sleep(rng.uniform(0, 0.3) * (kill % 3 == 2))
+      process.kill()
+    assert process.returncode == -9
+    torn_saves += bool(saves())
+  assert torn_saves
+  subprocess.run(command, check=True, capture_output=True)
+  assert weights(out) == weights(whole)
+  assert [row["step"] for row in logged_rows(out)] == [1, *range(2, steps + 1, 2)]
