@@ -7,8 +7,11 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import transformers
 
+import tlx
 from tests.helpers import ROOT, TINY, random_model, sentiment_rows, write_csv
+from tlx.models import Tokenizer
 
 os.environ["NO_GCE_CHECK"] = "true"
 
@@ -31,10 +34,6 @@ def data_dir():
 @pytest.fixture(scope="session")
 def tokenizer(_own_cache, tmp_path_factory):
   """T5's kind of tokenizer, over letters and a few words."""
-  import transformers
-
-  from tlx.models import Tokenizer
-
   words = [f"▁{word}" for word in ("good", "bad", "film", "the", "was", "yes", "no")]
   pieces = ["<pad>", "</s>", "<unk>", "▁", *words, *string.ascii_letters, *string.digits, *":._,"]
   pieces += [f"<extra_id_{number}>" for number in reversed(range(100))]
@@ -50,8 +49,6 @@ def tiny(tokenizer):
 
 @pytest.fixture(scope="session")
 def tiny_folder(tiny, tmp_path_factory):
-  import tlx
-
   return tlx.export(tiny, tmp_path_factory.mktemp("tiny"))
 
 
@@ -63,7 +60,6 @@ def reviews(tmp_path):
 @pytest.fixture
 def finetune(tiny_folder, reviews, tmp_path):
   """Fine-tunes the tiny model on the reviews, in a folder of the given name."""
-  import tlx
 
   def run(name="run", **options):
     defaults = {"train": reviews, "input": "text", "target": "label", "steps": 6, "batch_size": 8}

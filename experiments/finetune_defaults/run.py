@@ -14,7 +14,13 @@ import numpy as np
 import tlx
 from tlx.data.tables import read_columns
 
-SETTINGS = [("adamw", 3e-4), ("adamw", 1e-3), ("adamw", 3e-3), ("adafactor", 3e-3), ("adafactor", 1e-2)]
+SETTINGS = [
+  ("adamw", 3e-4),
+  ("adamw", 1e-3),
+  ("adamw", 3e-3),
+  ("adafactor", 3e-3),
+  ("adafactor", 1e-2),
+]
 
 
 def split_banking77(data, out):

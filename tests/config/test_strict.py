@@ -1,5 +1,7 @@
 import sys
 
+import numpy as np
+import optax
 import pytest
 
 import tlx
@@ -162,3 +164,12 @@ def test_each_size_has_the_released_checkpoints_parameter_count(config, name):
   assert (
     selectors.count(abstract_params(architecture, sharding.make_mesh())) == PUBLISHED_SIZES[name]
   )
+
+
+def test_a_value_given_in_python_is_not_passed_off_as_a_default(finetune, tmp_path):
+  with pytest.raises(UserError, match=r"Nothing uses training\.adafactor\.clip_rms"):
+    finetune(optimizer=optax.sgd, bindings=["adafactor.clip_rms = 2.0"])
+  config = finetune(optimizer=optax.sgd, steps=np.int64(1)).folder / "config.gin"
+  with pytest.raises(UserError, match="%OPTIMIZER_GIVEN_IN_PYTHON has no value"):
+    tlx.inspect(config)
+  assert tlx.inspect(config, ["Run.optimizer = @training.adamw"]).steps == 1

@@ -12,7 +12,7 @@ from tests.data.test_catalog import texts
 from tests.helpers import ROOT, TINY, python
 from tlx import data, runs
 from tlx.core.errors import UserError
-from tlx.runs.folder import open_model
+from tlx.runs.folder import open_tokenizer
 
 MODULE = "tests.data.users_tasks"
 
@@ -31,7 +31,7 @@ def folder(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def t5_tokenizer():
-  return open_model("google-t5/t5-small", weights=False).tokenizer
+  return open_tokenizer("google-t5/t5-small")
 
 
 def test_built_in_tasks_read_tfds(folder, tokenizer):
@@ -106,7 +106,8 @@ def test_tasks_imported_in_this_process_work_in_tlx_and_in_seqio(folder):
   script = f"""
 import json, seqio, {MODULE}
 from tlx import data
-rows = seqio.get_mixture_or_task("corpus").get_dataset({{"inputs": 32, "targets": 32}}, shuffle=False)
+task = seqio.get_mixture_or_task("corpus")
+rows = task.get_dataset({{"inputs": 32, "targets": 32}}, shuffle=False)
 row = next(rows.as_numpy_iterator())
 names = [task.name for task in data.seqio_mixture("sized").tasks]
 print(json.dumps([len(row["inputs"]), int(row["targets"][0]), names]))

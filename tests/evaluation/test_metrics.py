@@ -12,7 +12,7 @@ def compute(name, answers, predictions, labels=None):
 
 
 def test_classification_metrics_match_their_counts():
-  # For "p": 2 true positives, 1 false positive, 2 false negatives (one is no label), 1 true negative.
+  # For "p": 2 hits, 1 false alarm, 2 misses (one is no label) and 1 true negative.
   case = ("ppppnn", "ppn?pn", ["n", "p"])
   assert compute("accuracy", *case) == {"accuracy": 0.5}
   assert compute("f1", *case)["f1"] == pytest.approx(4 / 7)

@@ -4,6 +4,8 @@ import numpy as np
 import pytest
 from scipy import stats
 
+from tests.helpers import TINY, random_model
+from tlx.layers import dropout
 from tlx.layers.dropout import Dropout, keep_mask
 
 
@@ -34,9 +36,6 @@ def test_kept_values_are_scaled_so_that_the_mean_stays():
 
 
 def test_every_site_in_a_model_has_its_own_mask(tokenizer, monkeypatch):
-  from tests.helpers import TINY, random_model
-  from tlx.layers import dropout
-
   seeds = []
 
   def noting(seed, shape, rate):

@@ -84,7 +84,7 @@ def test_a_nan_stops_the_run_and_debug_mode_finds_its_line(finetune, tmp_path):
 
 
 def test_weights_that_overflow_in_the_last_update_are_not_saved(finetune, tmp_path):
-  with pytest.raises(RunError, match="not finite after step 1. Nothing was saved"):
+  with pytest.raises(RunError, match=r"not finite after step 1\. Nothing was saved"):
     finetune(steps=1, learning_rate=1e39)
 
 

@@ -2,6 +2,7 @@
 
 import json
 
+import optax
 import pytest
 
 import tlx
@@ -31,8 +32,6 @@ SETTINGS = {"dtype": "float32", "dropout": 0.0, "learning_rate": 0.1}
 def test_a_mesh_gives_one_devices_losses_weights_and_answers(
   finetune, tiny, tiny_folder, reviews, tmp_path, mesh, shard, options
 ):
-  import optax
-
   alone = finetune("alone", eval=reviews, steps=4, optimizer=optax.sgd, **SETTINGS)
   args = (tiny_folder, reviews, tmp_path / "mesh", json.dumps(mesh), json.dumps(SETTINGS | options))
   shape, answers, metrics = json.loads(python("-c", SCRIPT, *args, JAX_NUM_CPU_DEVICES="8"))

@@ -8,6 +8,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from tlx.config import files, strict
 from tlx.core.errors import UserError, suggest
 from tlx.data.files import read_lines
@@ -138,13 +140,16 @@ def _train(
 def _configured(
   text: str, bindings: Sequence[str], settings: Mapping[str, Any], path: Path | None
 ) -> Iterator[tuple[Job, strict.Config]]:
+  settings = {name: v.item() if isinstance(v, np.generic) else v for name, v in settings.items()}
   written = {name: value for name, value in settings.items() if files.is_literal(value)}
+  objects = {name: value for name, value in settings.items() if name not in written}
   overrides = [*files.bindings("runs.Run", **written), *as_list(bindings)]
+  overrides += [f"runs.Run.{name} = None" for name in objects]
   for given, other in (("steps", "epochs"), ("epochs", "steps")):
     if written.get(given) and not written.get(other):  # replaces the length that a file sets
       overrides.append(f"runs.Run.{other} = None")
   with strict.parsed(text, overrides, path) as config:
-    job = Job(config.build(**{name: settings[name] for name in settings.keys() - written.keys()}))
+    job = Job(config.build(**objects))
     config.check()
     yield job, config
 

@@ -98,6 +98,7 @@ def eval(
   data: Place | None = None,
   input: str | Sequence[str] = (),
   target: str | None = None,
+  target_kind: str | None = None,
   prefix: str | None = None,
   examples: int | None = None,
   **decoding: Any,
@@ -116,7 +117,10 @@ def eval(
   model, settings = _loaded(model), Decoding(**decoding)
   if task is None:
     assert data and target
-    task, split = _table_task(model, data, as_list(input), target, prefix), "validation"
+    task, split = (
+      _table_task(model, data, as_list(input), target, target_kind, prefix),
+      "validation",
+    )
   tasks = task.tasks if isinstance(task, data_lib.Mixture) else [task]
   lengths = data_lib.Lengths(model.usage.input_length, max(model.usage.max_new_tokens, 512))
   evaluators = {}
@@ -155,11 +159,17 @@ def _answer(
 
 
 def _table_task(
-  model: Model, file: Place, columns: Sequence[str], target: str, prefix: str | None
+  model: Model,
+  file: Place,
+  columns: Sequence[str],
+  target: str,
+  kind: str | None,
+  prefix: str | None,
 ) -> data_lib.Task:
   """A tuned model brings its own format and labels. For any other, the table decides."""
-  kind = "auto" if model.usage.template is None else "text"
+  labels = None if kind else model.usage.labels
+  kind = kind or ("auto" if model.usage.template is None else "text")
   task = data_lib.table_task(
-    None, columns, target, os.fspath(file), target_kind=kind, labels=model.usage.labels
+    None, columns, target, os.fspath(file), target_kind=kind, labels=labels
   )
   return dataclasses.replace(task, template=_template(model, columns, prefix))

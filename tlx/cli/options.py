@@ -29,10 +29,7 @@ def make_parser() -> argparse.ArgumentParser:
   finetune.add_argument("--train", required=True, metavar="FILE", help=_TABLE)
   finetune.add_argument("--eval", metavar="FILE", help="a table to score the result on")
   _add_columns(finetune, required=True)
-  finetune.add_argument("--target", required=True, metavar="COL", help="the column to learn")
-  finetune.add_argument(
-    "--target-kind", choices=["auto", "labels", "text"], help="by default, the file decides"
-  )
+  _add_target(finetune, required=True)
   _add_training(finetune)
 
   pretrain = command("pretrain", "train a model on plain text")
@@ -70,7 +67,7 @@ def make_parser() -> argparse.ArgumentParser:
   evaluate.add_argument("--split", choices=["train", "validation", "test"], help="of the task")
   evaluate.add_argument("--data", metavar="FILE", help=_TABLE)
   _add_columns(evaluate, required=False)
-  evaluate.add_argument("--target", metavar="COL", help="the column of right answers")
+  _add_target(evaluate, required=False)
   evaluate.add_argument("--examples", type=int, metavar="N", help="score a random sample only")
   _add_decoding(evaluate)
 
@@ -92,6 +89,13 @@ def _add_columns(parser: argparse.ArgumentParser, required: bool) -> None:
     "--input", action="append", required=required, metavar="COL", help="may be repeated"
   )
   parser.add_argument("--prefix", metavar="TEXT", help="goes before each input, like 'summarize:'")
+
+
+def _add_target(parser: argparse.ArgumentParser, required: bool) -> None:
+  parser.add_argument("--target", required=required, metavar="COL", help="the right answers")
+  parser.add_argument(
+    "--target-kind", choices=["labels", "text"], help="by default, the training data decides"
+  )
 
 
 def _add_bindings(parser: argparse.ArgumentParser) -> None:

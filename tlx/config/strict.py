@@ -55,6 +55,7 @@ class Config:
   def __init__(self, text: str, overrides: Sequence[str], name: str) -> None:
     _parse("include 'defaults.gin'", "the defaults")
     _parse(text, name)
+    self._from_python: list[str] = []
     self._root = tables._inverse_lookup(Run).selector
     # Blank lines in place of includes, whose unused bindings are no error.
     own = _bindings_of(re.sub(r"(?m)^include\s.*$", "", text), name)
@@ -80,7 +81,14 @@ class Config:
     self._note_bound_settings()
 
   def build(self, **values: Any) -> Run:
-    """The run. `values` are for what gin cannot write, such as a notebook's functions."""
+    """The run. `values` are for what gin cannot write, such as a notebook's functions.
+
+    Each should have been overridden with None, which retires what the files bind to it.
+    """
+    self._from_python = sorted(values)
+    for name in values:
+      self._own.pop(("", self._root, name), None)
+      tables._CONFIG["", self._root].pop(name, None)
     if "data" not in tables._CONFIG.get(("", self._root), {}):
       raise UserError("The configuration binds no runs.Run.data. Include a file from runs/.")
     try:
@@ -115,7 +123,11 @@ class Config:
     effective["", self._root].update(resolved)
     effective = {node: values for node, values in effective.items() if "gin.constant" not in node}
     lines = tables._config_str(effective, max_line_length=100).splitlines()
-    return "\n".join(line for line in lines if not line.startswith("#")).strip() + "\n"
+    lines = [line for line in lines if not line.startswith("#")]
+    # An unset macro, so that running this file asks for the value and does not take a default.
+    missing = [name for name in self._from_python if name != "callbacks"]
+    lines += [f"runs.Run.{name} = %{name.upper()}_GIVEN_IN_PYTHON" for name in missing]
+    return "\n".join(lines).strip() + "\n"
 
   def users_settings(self) -> dict[str, Any]:
     """Bindings of functions that are not tlx's, which a run may call without naming them."""
@@ -216,7 +228,8 @@ def _parameter_hint(cause: str) -> str:
 
 def _bindings_of(text: str, where: str) -> dict[_Key, Any]:
   """What `text` alone binds."""
-  with mock.patch.object(tables, "_CONFIG", {}) as alone:
+  alone: dict[_Node, dict[str, Any]] = {}
+  with mock.patch.object(tables, "_CONFIG", alone):
     _parse(text, where)
   return {(*node, name): value for node, bound in alone.items() for name, value in bound.items()}
 

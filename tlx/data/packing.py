@@ -87,8 +87,8 @@ def _lengths(examples: Examples) -> np.ndarray:
   return np.stack([side.lengths for side in examples], axis=1)
 
 
-def _widths(lengths_N2: np.ndarray, row_N: np.ndarray) -> list[float]:
-  return [np.bincount(row_N, side_N).max() for side_N in lengths_N2.T]
+def _widths(lengths_N2: np.ndarray, row_N: np.ndarray) -> list[int]:
+  return [int(np.bincount(row_N, side_N).max()) for side_N in lengths_N2.T]
 
 
 def _round_up(inputs: float, targets: float) -> Widths:

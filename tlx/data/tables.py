@@ -155,7 +155,8 @@ def _place(column: str, header: Sequence[str], path: Path) -> int:
 def _missing(column: str, header: Sequence[str], path: Path) -> UserError:
   names = listing((repr(name[:40]) for name in header), 20)
   return UserError(
-    f"{path} has no column {column!r}. Its header holds: {names}. Name one of those, or add a header."
+    f"{path} has no column {column!r}. Its header holds: {names}. "
+    "Name one of those, or add a header."
   )
 
 

@@ -8,6 +8,7 @@ import inspect
 import pickle
 import random
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from numbers import Real
 from pathlib import Path
 from typing import Any
 from unittest import mock
@@ -127,12 +128,12 @@ def score(
       for row, prediction in zip(rows, predictions, strict=True)
     ],
   }
-  results = {}
+  results: dict[str, Any] = {}
   for metric in task.metric_fns:
     output = "scores" if "scores" in inspect.signature(metric).parameters else "predictions"
     results |= metric(targets, outputs[output])
   numbers = {name: getattr(value, "value", value) for name, value in results.items()}
-  yield {name: float(value) for name, value in numbers.items() if np.isscalar(value)}
+  yield {name: float(value) for name, value in numbers.items() if isinstance(value, Real)}
 
 
 def _as_seqio_shows_it(task: seqio.Task, row: dict[str, Any]) -> dict[str, Any]:

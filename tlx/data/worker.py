@@ -77,7 +77,7 @@ def _start() -> tuple["subprocess.Popen[bytes]", IO[bytes]]:
 def serve() -> None:
   answers = os.fdopen(os.dup(1), "wb")
   os.dup2(2, 1)  # so that a print in the user's module cannot corrupt an answer
-  while sys.stdin.buffer.peek(1):  # type: ignore[attr-defined]
+  while sys.stdin.buffer.peek(1):  # type: ignore[union-attr]
     sys.path[:], folder, environment, function, args = pickle.load(sys.stdin.buffer)
     os.chdir(folder)
     os.environ.update(environment | _QUIET)

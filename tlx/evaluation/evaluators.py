@@ -30,7 +30,7 @@ class SplitEvaluator:
   def __call__(self, model: Model) -> dict[str, float]:
     task, parts = self._task, zip(*token_losses(model, self._examples), strict=True)
     owners, tokens, nats = map(np.concatenate, parts)
-    results = {}
+    results: dict[str, float] = {}
     if self._metrics or task.scorer:
       predictions = answer(model, self._examples.inputs, self._decoding, task.labels)
     if self._metrics:
@@ -38,8 +38,8 @@ class SplitEvaluator:
       for metric in self._metrics:
         results.update(metric([every[index] for index in self._indices], predictions))
     if task.scorer:
-      scores = -np.bincount(owners, nats)
-      results.update(task.scorer(self._split.name, self._indices, predictions, scores))
+      scores = (-np.bincount(owners, nats)).tolist()
+      results.update(task.scorer(self._split.name, self._indices.tolist(), predictions, scores))
     results.setdefault("loss", nats.mean(dtype=np.float64))
     if task.objective:
       is_text = ~np.isin(tokens, [*model.tokenizer.sentinel_ids, model.tokenizer.eos_id])

@@ -64,7 +64,7 @@ class RMSNorm(nn.Module):
 
   @nn.compact
   def __call__(self, x: jax.Array) -> jax.Array:
-    init = nn.with_logical_partitioning(nn.initializers.ones, ("norm",))
+    init: Any = nn.with_logical_partitioning(nn.initializers.ones, ("norm",))
     scale = self.param("scale", init, x.shape[-1:])
     return x * jax.lax.rsqrt(jnp.mean(x * x, axis=-1, keepdims=True) + self.epsilon) * scale
 

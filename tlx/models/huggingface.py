@@ -39,8 +39,8 @@ class _BarIfSlow(tqdm):
 
 def locate(name: str, *, weights: bool = True) -> Path:
   """The folder of a local or hub model. `owner/name@revision` pins a hub revision."""
-  if Path(name).is_dir():
-    return Path(name)
+  if (folder := Path(name).expanduser()).is_dir():
+    return folder
   repository, _, revision = name.partition("@")
   files = ["config.json", _USAGE, *tokenizer_lib.FILES]
   files += [_SINGLE, _INDEX, "model-*.safetensors"] if weights else []
@@ -171,7 +171,8 @@ def export(model: Model, folder: Path, shard_bytes: int = 5 * 10**9) -> None:
     _USAGE: dataclasses.asdict(model.usage),
   }
   params = selectors.flatten(model.params)
-  shards, weight_map = list(_group_by_size(params, shard_bytes)), {}
+  shards = list(_group_by_size(params, shard_bytes))
+  weight_map: dict[str, str] = {}
   for number, paths in enumerate(shards, start=1):
     file = _SINGLE if len(shards) == 1 else f"model-{number:05}-of-{len(shards):05}.safetensors"
     tensors = {}

@@ -37,7 +37,9 @@ class Tokenizer:
     self._files = [folder / name for name in FILES if (folder / name).exists()]
     if not self._files:
       raise UserError(f"{folder} has no tokenizer. Copy the base model's tokenizer files into it.")
-    key = digest(describe_files([*self._files, Path(__file__)]), importlib.metadata.version("transformers"))
+    key = digest(
+      describe_files([*self._files, Path(__file__)]), importlib.metadata.version("transformers")
+    )
     cached = cache_dir("tokenizers") / f"{key}.json"
     if not cached.exists():
       write_atomically(cached, json.dumps(_build_with_transformers(folder, model_type)))

@@ -118,9 +118,13 @@ class RunFolder:
       )
 
 
-def open_model(name: str, *, weights: bool = True) -> Origin:
+def open_model(name: str) -> Origin:
   """A hub name, a Hugging Face folder or a run folder."""
-  name = os.path.expanduser(name)  # noqa: PTH111
-  return RunFolder(Path(name)).origin() or huggingface.open_folder(
-    huggingface.locate(name, weights=weights), name
-  )
+  origin = RunFolder(Path(name).expanduser()).origin()
+  return origin or huggingface.open_folder(huggingface.locate(name), name)
+
+
+def open_tokenizer(name: str) -> Tokenizer:
+  """A model's tokenizer, without fetching its weights."""
+  origin = RunFolder(Path(name).expanduser()).origin()
+  return origin.tokenizer if origin else Tokenizer(huggingface.locate(name, weights=False))

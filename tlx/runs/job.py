@@ -22,7 +22,7 @@ from tlx.data.packing import real_tokens
 from tlx.evaluation import SplitEvaluator, by_task
 from tlx.models import Execution, Model, Usage
 from tlx.models.model import Origin, abstract_params, build_network, from_scratch
-from tlx.runs.folder import RunFolder, open_model
+from tlx.runs.folder import RunFolder, open_model, open_tokenizer
 from tlx.runs.run import Run
 from tlx.training import GradientLearner, Loop, TrainState
 from tlx.training.checkpoints import Checkpoints, Progress
@@ -119,10 +119,10 @@ class Job:
 
   def _find_origin(self) -> Origin:
     run = self.run
-    if not (run.from_scratch or run.architecture):
-      return open_model(run.model)
-    base = open_model(run.model, weights=False)
-    return from_scratch(run.architecture or base.architecture, base.tokenizer, run.seed)
+    if run.architecture:
+      return from_scratch(run.architecture, open_tokenizer(run.model), run.seed)
+    base = open_model(run.model)
+    return from_scratch(base.architecture, base.tokenizer, run.seed) if run.from_scratch else base
 
   def _usage(self) -> Usage:
     split, *others = self.batches.splits.values()

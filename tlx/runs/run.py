@@ -67,7 +67,8 @@ class Run:
     require_at_least(1, **{name: getattr(self, name) for name in counts})
     require_at_least(3, input_length=self.input_length)
     require_at_least(2, target_length=self.target_length)
-    require_at_least(0, seed=self.seed)
+    if not (isinstance(self.seed, int) and 0 <= self.seed < 2**31):
+      raise UserError(f"seed must be a whole number from 0 to 2**31 - 1, not {self.seed!r}.")
     for name in ("epochs", "learning_rate", "clip_norm"):
       value = getattr(self, name)
       if value is not None and not (isinstance(value, int | float) and value > 0):

@@ -40,5 +40,6 @@ def explain(step: Callable[[], None], state: Any) -> str:
       own = [frame for frame in frames if not frame.filename.startswith(_FRAMEWORKS)]
       place = own[-1] if own else frames[-1]
       cause = str(error).splitlines()[0].rstrip(".")
-      return f"It began with an {cause}, at {place.filename}:{place.lineno} in {place.name}: {place.line}"
+      where = f"{place.filename}:{place.lineno} in {place.name}"
+      return f"It began with an {cause}, at {where}: {place.line}"
   return "It is finite when run one operation at a time, so it is at the edge of overflow."

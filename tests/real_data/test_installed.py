@@ -1,0 +1,56 @@
+"""tlx installed away from the checkout, as a user installs it."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests.helpers import ROOT
+
+pytestmark = pytest.mark.slow
+UV = Path(sys.executable).with_name("uv")
+
+
+def run(*command, cwd=None):
+  env = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
+  done = subprocess.run(list(map(str, command)), cwd=cwd, env=env, capture_output=True, text=True)
+  assert done.returncode == 0, done.stderr[-3000:]
+  return done.stdout
+
+
+def interpreter(version):
+  from_pyenv = Path(os.environ.get("PYENV_ROOT", "~/.pyenv")).expanduser() / "versions"
+  for found in (*from_pyenv.glob(f"{version}.*/bin/python"), shutil.which(f"python{version}")):
+    if found and subprocess.run([found, "-V"], capture_output=True).returncode == 0:
+      return found
+  pytest.skip(f"needs Python {version}")
+
+
+@pytest.mark.parametrize("source", ["wheel", "git"])
+@pytest.mark.parametrize("version", ["3.11", "3.12"])
+def test_it_fine_tunes_and_runs_its_gin_files(
+  data_dir, tiny_folder, reviews, tmp_path, version, source
+):
+  if not UV.exists():
+    pytest.skip("needs uv; run `make env`")
+  package = f"git+{ROOT.as_uri()}"
+  if source == "wheel":
+    run(UV, "build", "--wheel", "--python", sys.executable, "--out-dir", tmp_path, ROOT)
+    (package,) = tmp_path.glob("*.whl")
+  run(UV, "venv", "--python", interpreter(version), tmp_path / "env")
+  run(UV, "pip", "install", "--python", tmp_path / "env", package)
+
+  def tlx(line, *more):
+    return json.loads(run(tmp_path / "env/bin/tlx", *line.split(), *more, cwd=tmp_path))
+
+  table = "--train reviews.csv --eval reviews.csv --input text --target label"
+  assert tlx(f"finetune {tiny_folder} {table} --steps 60 --out tuned")["accuracy"] > 0.5
+  small = ("-b", "Run.eval_examples=2", "-b", "include 'models/t5-tiny.gin'")
+  for name, metric in {"finetune": "accuracy", "pretrain": "loss", "multitask": "rte/loss"}.items():
+    if source == "wheel" or name == "finetune":
+      assert metric in tlx(f"train runs/{name}.gin --steps 1 --batch-size 4 --out {name}", *small)
+  shutil.rmtree(tmp_path / "env")
