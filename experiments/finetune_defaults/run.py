@@ -49,7 +49,7 @@ def main(out):
         "google-t5/t5-small",
         out=out / f"{name}-{optimizer}-{rate}",
         learning_rate=rate,
-        bindings=[f"Run.optimizer = @training.{optimizer}"],
+        bindings=[f"Run.optimizer = @{optimizer}"],
         **job,
       )
       print(name, optimizer, rate, run.metrics, flush=True)

@@ -37,6 +37,8 @@ def test_finetune_predict_eval_export_and_inspect(tlx_command, tmp_path):
     assert [(line["a"], line["b"]) for line in lines] == [row[:2] for row in rows]
     hits = [line["prediction"] == row[2] for line, row in zip(lines, rows, strict=True)]
     assert sum(hits) / 70 == scored["accuracy"]
+  swapped = tlx_command("predict run pairs.csv --input b --input a")
+  assert swapped == tlx_command(f"predict run pairs.csv {columns}")
   assert "[table] input:  mood a: the film" in tlx_command("inspect run/config.gin")
 
 
@@ -78,6 +80,7 @@ def test_pretrain_then_finetune_from_the_run(tlx_command, tmp_path, log):
     ("predict TINY reviews.csv --input txt", "no column 'txt'"),
     ("eval TINY", "Give either --task"),
     ("eval TINY --task sst3", "Did you mean 'sst2'"),
+    ("eval TINY --task sst2 --prefix x", "go with --data"),
     ("export TINY mine", "holds something else"),
   ],
 )

@@ -42,7 +42,7 @@ def config(tiny_folder, reviews, tmp_path):
     f"""{files.HEADER}
 RATE = 0.01
 SPARE = 1
-training.adafactor.clip_rms = 2.0
+training.adamw.b2 = 0.5
 runs.Run:
   model = {str(tiny_folder)!r}
   data = @data.table_task()
@@ -75,11 +75,20 @@ data.table_task:
     ("runs.Rum.steps = 3", "no attribute Rum"),
     ("trainer.Run.steps = 3", "'trainer' was not provided by an import"),
     ("runs.Run.steps = [3", "Cannot use"),
-    ("runs.Run.steps = 'many'", "steps must be a whole number"),
+    ("runs.Run.steps = 'many'", "Run.steps must be a whole number or None"),
     ("runs.Run.pack = 'False'", "pack must be True or False"),
+    ("runs.Run.optimizer = 'adamw'", "must be a function"),
+    ("runs.Run.architecture = 't5-tiny'", "must be of type Architecture"),
+    ("runs.Run.mesh = 'data=1'", "must be a dict"),
+    ("runs.Run.batch_size = None", "must be a whole number"),
+    ("data.table_task.labels = [0, 1]", "must be a list whose items are each text"),
+    ("data.table_task.labels = ['Yes', 'maybe']", "not among the labels: no"),
+    ("training.adafactor.clip_rms = '1'", "must be a number"),
+    ("inference.Decoding.beams = 4", "decoding needs data to evaluate on"),
+    ("runs.Run.seed = 1\nruns.Run.seed = 2", "Run.seed is set twice"),
     ("training.cosine_decay.floor = 0.1", "Nothing uses training.cosine_decay.floor"),
-    ("eval/training.adamw.b1 = 0.1", "Nothing uses eval/training.adamw.b1"),
-    ("training.adamw.learning_rate = 0.1", "is overridden by its caller"),
+    ("eval/training.adafactor.clip_rms = 0.1", "Nothing uses eval/training.adafactor.clip_rms"),
+    ("training.adafactor.learning_rate = 0.1", "is overridden by its caller"),
     ("training.linear_decay.steps = 5", "is overridden by its caller"),
     ("mine.weight.value = 2.0", "Nothing uses mine.weight.value"),
     ("runs.Run.data = @data.builtin()", "missing 1 required positional argument: 'name'"),
@@ -102,7 +111,7 @@ def test_a_binding_that_a_later_include_or_option_hides_is_refused(config):
 
 
 def test_overrides_beat_the_file_and_may_retire_its_bindings(config):
-  path = config("training.adamw.b1 = 0.5\nN = 4\nruns.Run.steps = %N")
+  path = config("training.adafactor.clip_rms = 0.5\nN = 4\nruns.Run.steps = %N")
   assert tlx.inspect(path).steps == 4
   assert tlx.inspect(path, ["N = 6"]).steps == 6
   assert tlx.inspect(path, ["Run.optimizer = @optax.lion"], epochs=2).steps == 16
@@ -120,6 +129,10 @@ def test_a_users_own_functions_take_their_bindings(config, tmp_path):
   assert "mine.report.offset = 10" in (run.folder / "config.gin").read_text()
   with pytest.raises(UserError, match=r"mine\.weight\.value was 3"):
     tlx.train(path, run.folder, ["mine.weight.value = 4.0"])
+  saved = run.folder / "config.gin"
+  with pytest.MonkeyPatch.context() as patch:
+    patch.chdir(tmp_path)
+    assert tlx.train(saved, run.folder, ["mine.report.offset = 5"], steps=3).metrics["step"] == 3
   assert str(tmp_path) not in sys.path
 
 
@@ -172,4 +185,4 @@ def test_a_value_given_in_python_is_not_passed_off_as_a_default(finetune, tmp_pa
   config = finetune(optimizer=optax.sgd, steps=np.int64(1)).folder / "config.gin"
   with pytest.raises(UserError, match="%OPTIMIZER_GIVEN_IN_PYTHON has no value"):
     tlx.inspect(config)
-  assert tlx.inspect(config, ["Run.optimizer = @training.adamw"]).steps == 1
+  assert tlx.inspect(config, ["Run.optimizer = @adamw"]).steps == 1

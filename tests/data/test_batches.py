@@ -86,7 +86,9 @@ def test_balanced_batches_are_level_and_still_a_fair_sample():
 @pytest.mark.parametrize("seed", range(20))
 def test_packing_keeps_every_example_whole_even_beyond_its_plan(seed):
   count = 1 + 3 * seed
-  packer = Packer.plan([random_examples(count, seed + n) for n in range(4)], pack=seed % 5 > 0)
+  packer = Packer.plan(
+    [random_examples(count, seed + n) for n in range(4)], rows=None if seed % 5 else count
+  )
   examples = random_examples(count, 99, longest=(14 + 9 * seed, 6 + seed))
   batch = packer(examples)
   assert sorted(batch["examples"][batch["examples"] > 0]) == list(range(1, count + 1))
@@ -106,3 +108,4 @@ def test_packing_needs_few_shapes_and_little_padding():
   assert sum(map(real_tokens, batches)) / room > 0.8
   full = Examples(*(Ragged.from_lists([[5] * length] * 8) for length in (512, 114)))
   assert Packer.plan([full]) == Packer(8, ((512, 114),))
+  assert Packer.plan(sample, row_multiple=5).rows % 5 == 0

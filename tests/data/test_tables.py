@@ -40,7 +40,7 @@ SAVED_AS = {
   "old_mac.csv": separated(lineterminator="\r"),
   "semicolons.csv": separated(delimiter=";", quoting=csv.QUOTE_ALL),
   "bom.csv": "\ufeff" + separated(),
-  "title.csv": "Export, of the text\n,\n" + separated(),
+  "title.csv": "Export of the text\n,\n" + separated(),
   "headers.csv": separated(header=(" TEXT ", "Label")),
   "blank_rows.csv": separated([ROWS[0], ("", ""), (" ",), (), *ROWS[1:], ()]),
   "trailing.csv": separated([(*row, "") for row in ROWS]),
@@ -82,6 +82,9 @@ def test_loose_quotes_in_a_tsv_do_not_join_rows(tmp_path):
 
 def test_a_single_column_keeps_its_commas_and_its_empty_cells(tmp_path):
   assert read(tmp_path, "t.csv", "text\na, b\nc\n", ["text"]) == [("a, b",), ("c",)]
+  cells = [("a, b",), ('two\n"lines"',), ("a\ttab",)]
+  assert read(tmp_path, "t.csv", separated(cells, ["text"]), ["text"]) == cells
+  assert read(tmp_path, "t.tsv", 'text\n" a\nb\n', ["text"]) == [('" a',), ("b",)]
   assert read(tmp_path, "t.csv", 'text\n"a, b"\n""\nc\n', ["text"]) == [("a, b",), ("",), ("c",)]
 
 
@@ -95,6 +98,7 @@ BROKEN = {
   "blank.csv": ("\n \n", "is empty"),
   "header.csv": ("text,label\n", "has no rows"),
   "column.csv": ("text,tag\na,b\n", "no column 'label'. Its header holds: 'text', 'tag'"),
+  "in_data.csv": ("a,b\nc,d\ntext,label\ne,f\n", "no column 'text'"),
   "twice.csv": ("text,label,label\na,b,c\n", "2 columns named 'label'"),
   "comma.csv": ("text,label\na,b\nc, d,e\n", "line 3 .* 3 fields and the header has 2"),
   "quote.csv": ('text,label\n"a,b\nc,d\n', "line 2 "),

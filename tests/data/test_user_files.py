@@ -89,3 +89,15 @@ def test_a_text_of_one_long_line_has_the_tokens_of_its_words(tmp_path, tokenizer
   stored = split_of(data.text_task(str(tmp_path / "t.txt")), tokenizer, lengths=(64, 64)).stored[0]
   expected = tokenizer.encode([text], special_tokens=False).values
   np.testing.assert_array_equal(stored.tokens().inputs.values, expected)
+
+
+def test_a_task_that_names_no_files_is_known_by_its_rows(tokenizer):
+  class Rows:  # its repr and its attributes give no sign of a change
+    def __iter__(self):
+      return iter([data.Example([os.environ["ROW_TEXT"]], ["a"])])
+
+  task = data.Task("own", lambda split: [data.Shard(Rows)])
+  with pytest.MonkeyPatch.context() as patch:
+    for text in ("first", "second"):
+      patch.setenv("ROW_TEXT", text)
+      assert tokenizer.decode(split_of(task, tokenizer).take(np.array([0])).inputs) == [text]

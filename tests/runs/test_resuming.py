@@ -92,12 +92,12 @@ def test_changed_settings_or_data_never_resume(finetune, interrupted, reviews, t
   before = snapshot(interrupted)
   other = write_csv(tmp_path / "other.csv", [("text", "label"), *sentiment_rows(64, seed=1)])
   for change, message in [
-    ({"learning_rate": 0.5}, "learning_rate was 0.001 and is now 0.5"),
+    ({"learning_rate": 0.5}, "learning_rate was 0.01 and is now 0.5"),
     ({"seed": 1}, "seed was 0"),
-    ({"bindings": ["adamw.b1 = 0.5"]}, "optimizer/b1 was 0.9"),
+    ({"bindings": ["adafactor.clip_rms = 0.5"]}, "optimizer/clip_rms was 1"),
     ({"train": other}, "data/table/tokens was"),
     ({"from_scratch": True}, "weights was"),
-    ({"steps": 7}, "is at step 8"),
+    ({"steps": 11}, "a run of 12 steps"),
   ]:
     with pytest.raises(UserError, match=message):
       finetune(**{"steps": 12} | change)
@@ -113,11 +113,33 @@ def test_a_run_may_go_further_with_other_logging_from_a_moved_file(finetune, rev
 
 
 def test_the_saved_config_repeats_and_resumes_the_run(finetune, tmp_path):
-  run = finetune(seed=3, bindings=["adamw.weight_decay = 0.1"])
+  run = finetune(seed=3, bindings=["Run.optimizer = @adamw", "adamw.weight_decay = 0.1"])
   config = run.folder / "config.gin"
   assert weights(tlx.train(config, tmp_path / "again")) == weights(run)
   assert (tmp_path / "again/config.gin").read_text() == config.read_text()
   assert tlx.train(config, run.folder, steps=8).metrics == {"step": 8}
+
+
+def test_an_edited_function_never_resumes(finetune):
+  finetune(schedule=lambda step, steps: 1.0, steps=2)
+  with pytest.raises(UserError, match="schedule/code was"):
+    finetune(schedule=lambda step, steps: 0.5, steps=3)
+  assert finetune(schedule=lambda step, steps: 1.0, steps=3).metrics["step"] == 3
+
+
+def test_a_run_that_saved_nothing_may_start_again_with_other_settings(finetune):
+  with pytest.raises(Interrupted):
+    finetune(seed=1, callbacks=stop_at(1))
+  assert weights(finetune()) == weights(finetune("whole"))
+
+
+def test_running_a_finished_run_again_keeps_its_scores(finetune, reviews):
+  assert finetune(eval=reviews).metrics == finetune().metrics
+
+
+def test_using_an_unfinished_run_is_reported(interrupted, log):
+  tlx.load(interrupted)
+  assert "has not finished training. Its checkpoint of step 8" in log.text
 
 
 def test_two_runs_cannot_write_one_folder(finetune, interrupted):

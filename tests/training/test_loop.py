@@ -62,6 +62,15 @@ def test_the_best_step_is_kept_and_patience_stops_the_run(tiny_folder, reviews, 
   assert run.metrics["loss"] == short.metrics["loss"]
 
 
+def test_the_best_may_be_the_lowest(tiny_folder, reviews, tmp_path):
+  errors = iter([0, 2, 1, 3, 0])
+  task = data.table_task(
+    reviews, "text", "label", reviews, metrics=[lambda *_: {"wer": next(errors)}]
+  )
+  run = runs.Run(task, str(tiny_folder), steps=3, batch_size=8, eval_every=1, keep_best="wer")
+  assert tlx.train(run, tmp_path / "run", lower_is_better=True).metrics["step"] == 2
+
+
 def test_an_unknown_metric_to_keep_is_refused_before_training(finetune, reviews, tmp_path):
   with pytest.raises(UserError, match="Did you mean 'accuracy'"):
     finetune(eval=reviews, eval_every=2, keep_best="acuracy")

@@ -12,12 +12,11 @@ import numpy as np
 
 from tlx.config import files, strict
 from tlx.core.errors import UserError, suggest
+from tlx.core.types import Place
 from tlx.data.files import read_lines
 from tlx.runs import Run, inspection
 from tlx.runs.folder import RunFolder
 from tlx.runs.job import Job
-
-Place = str | os.PathLike[str]
 
 
 @dataclass(frozen=True)
@@ -132,8 +131,9 @@ def _train(
 ) -> Result:
   RunFolder(folder := Path(out).expanduser()).refuse_if_foreign()
   with _configured(text, bindings, settings, path) as (job, config):
-    chosen = {} if job.run.epochs else {"steps": job.steps}
-    return Result(folder, job.train(folder, config.text(**chosen), config.users_settings()))
+    chosen: dict[str, Any] = {} if job.run.epochs else {"steps": job.steps}
+    chosen["dtype"] = job.execution.dtype
+    return Result(folder, job.train(folder, config.text(**chosen), config.hidden_settings()))
 
 
 @contextlib.contextmanager
@@ -169,6 +169,8 @@ def _absolute(path: Place) -> str:
 
 
 def _start_from(model: Place, from_scratch: bool) -> list[str]:
+  if not isinstance(model, str | os.PathLike):
+    raise UserError("Training starts from a name or a folder. Save a Model with tlx.export first.")
   name = os.fspath(model)
   if Path(name).expanduser().is_dir():
     name = _absolute(name)

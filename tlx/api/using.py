@@ -2,7 +2,9 @@
 
 import dataclasses
 import itertools
+import logging
 import os
+import shutil
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -11,12 +13,14 @@ import numpy as np
 
 from tlx import data as data_lib
 from tlx import inference
-from tlx.api.training import Place, as_list
+from tlx.api.training import as_list
 from tlx.core import sharding
-from tlx.core.cache import keep_compiled_programs
-from tlx.core.errors import UserError, require_at_least
+from tlx.core.cache import PARTIAL, keep_compiled_programs
+from tlx.core.checks import require_at_least
+from tlx.core.errors import UserError
 from tlx.core.precision import resolve_dtype
-from tlx.data.tables import read_columns
+from tlx.core.types import Place
+from tlx.data.tables import plain_name, read_columns
 from tlx.evaluation import SplitEvaluator, by_task
 from tlx.inference import Decoding
 from tlx.models import Execution, Model, Template, huggingface
@@ -26,6 +30,7 @@ from tlx.runs.folder import make_folder, open_model, refuse_unless_empty
 Input = str | Sequence[str]
 """A text, or one text for each of the columns that the model was tuned on."""
 
+_log = logging.getLogger(__name__)
 _ROWS_AT_ONCE = 8192
 
 
@@ -44,6 +49,7 @@ def load(
   require_at_least(2, input_length=input_length)
   execution = Execution(resolve_dtype(dtype), dropout, remat, scan_layers)
   origin = open_model(os.fspath(model))
+  _log.info("Weights: %s", origin.name)
   usage = dataclasses.replace(origin.usage, input_length=input_length or origin.usage.input_length)
   return dataclasses.replace(origin, usage=usage).load(sharding.make_mesh(mesh), execution)
 
@@ -68,10 +74,10 @@ def predict_file(
   **decoding: Any,
 ) -> Iterator[dict[str, str]]:
   """Each row's `input` columns and its `prediction`, in order and in bounded memory."""
-  columns, settings = as_list(input), Decoding(**decoding)
+  model, settings = _loaded(model), Decoding(**decoding)
+  columns = _in_training_order(model, as_list(input))
   rows, done = read_columns(Path(file), columns), 0
   while chunk := list(itertools.islice(rows, _ROWS_AT_ONCE)):
-    model = _loaded(model)
     answers = _answer(model, _template(model, columns, prefix), chunk, settings, done)
     for row, answer in zip(chunk, answers, strict=True):
       yield dict(zip(columns, row, strict=True)) | {"prediction": answer}
@@ -94,7 +100,7 @@ def eval(
   *,
   task: str | data_lib.Task | data_lib.Mixture | None = None,
   module: str | None = None,
-  split: str = "validation",
+  split: str | None = None,
   data: Place | None = None,
   input: str | Sequence[str] = (),
   target: str | None = None,
@@ -112,14 +118,16 @@ def eval(
   require_at_least(1, examples=examples)
   if (task is None) == (data is None) or (data and not (input and target)):
     raise UserError("Give either --task NAME, or --data FILE with --input and --target.")
+  if any((input, target, target_kind, prefix) if data is None else (split, module)):
+    raise UserError("Columns and --prefix go with --data, and --split and --import with --task.")
+  split = split or "validation"
   if isinstance(task, str):
     task = data_lib.seqio_mixture(task, module) if module else data_lib.builtin(task)
   model, settings = _loaded(model), Decoding(**decoding)
   if task is None:
     assert data and target
-    task, split = (
-      _table_task(model, data, as_list(input), target, target_kind, prefix),
-      "validation",
+    task = _table_task(
+      model, data, _in_training_order(model, as_list(input)), target, target_kind, prefix
     )
   tasks = task.tasks if isinstance(task, data_lib.Mixture) else [task]
   lengths = data_lib.Lengths(model.usage.input_length, max(model.usage.max_new_tokens, 512))
@@ -136,13 +144,27 @@ def export(model: Model | Place, folder: Place, *, shard_bytes: int = 5 * 10**9)
   folder = Path(folder).expanduser()
   refuse_unless_empty(folder, "Choose a new or empty folder to export to.")
   model = _loaded(model)
-  make_folder(folder)
-  huggingface.export(model, folder, shard_bytes)
+  shutil.rmtree(partial := folder / PARTIAL, ignore_errors=True)
+  make_folder(partial)
+  huggingface.export(model, partial, shard_bytes)
+  for file in list(partial.iterdir()):
+    file.rename(folder / file.name)
+  partial.rmdir()
   return folder
 
 
 def _loaded(model: Model | Place) -> Model:
   return model if isinstance(model, Model) else load(model)
+
+
+def _in_training_order(model: Model, columns: list[str]) -> list[str]:
+  """Columns that have their training names go to their training places."""
+  fields = [plain_name(field) for field in (model.usage.template or Template()).fields]
+  by_name = {plain_name(column): column for column in columns if plain_name(column) in fields}
+  others = [column for column in columns if column not in by_name.values()]
+  if len(columns) != len(fields) or len(by_name) + len(others) != len(fields):
+    return columns
+  return [by_name.get(field) or others.pop(0) for field in fields]
 
 
 def _template(model: Model, columns: Sequence[str], prefix: str | None) -> Template:

@@ -64,7 +64,7 @@ class Config:
 
     given: dict[_Key, tuple[Any, str]] = {}
     for override in overrides:
-      where, line = f"-b {override!r}", _imports() + _with_module(override.strip())
+      where, line = f"-b {override!r}", _imports() + _with_modules(override.strip())
       for key, value in _bindings_of(line, where).items():
         if key in given:
           raise UserError(f"{_show(key)} is given twice, as an option or with -b. Give it once.")
@@ -89,14 +89,15 @@ class Config:
     for name in values:
       self._own.pop(("", self._root, name), None)
       tables._CONFIG["", self._root].pop(name, None)
-    if "data" not in tables._CONFIG.get(("", self._root), {}):
+    if "data" not in tables._CONFIG["", self._root] | values:
       raise UserError("The configuration binds no runs.Run.data. Include a file from runs/.")
     try:
       return gin.get_configurable(Run)(**values)
     except TypeError as error:
       if "No values supplied by Gin" not in str(error):
         raise
-      raise UserError(f"{str(error).splitlines()[0]}. Bind it in the gin file.") from error
+      cause = str(error).splitlines()[0]
+      raise UserError(f"{cause}. Bind it, or drop the () if tlx is to make the call.") from error
 
   def check(self) -> None:
     """Refuses bindings that had no effect. Call it once the run's parts have been made."""
@@ -129,13 +130,14 @@ class Config:
     lines += [f"runs.Run.{name} = %{name.upper()}_GIVEN_IN_PYTHON" for name in missing]
     return "\n".join(lines).strip() + "\n"
 
-  def users_settings(self) -> dict[str, Any]:
-    """Bindings of functions that are not tlx's, which a run may call without naming them."""
+  def hidden_settings(self) -> dict[str, Any]:
+    """Bindings of `@gin.configurable` functions that the run calls without referring to them."""
     return {
       _show((*node, argument)): _describe(value)
       for node, bound in self._effective().items()
-      if not node[1].startswith(("tlx.", "gin."))
+      if node not in self._reached and not node[1].startswith(("tlx.", "gin."))
       for argument, value in bound.items()
+      if _describe(value) != _literal_defaults(tables._REGISTRY[node[1]]).get(argument, ...)
     }
 
   def _effective(self) -> dict[_Node, dict[str, Any]]:
@@ -205,6 +207,7 @@ def _parse(text: str, where: str) -> None:
     gin.parse_config(text)
   except (*mistakes, ValueError, KeyError, OSError) as error:
     cause = str(error).split("\n  In ")[0].splitlines()[0].rstrip(".")
+    cause = re.sub(r" \(.*line \d+\)$", "", cause) if where.startswith("-b") else cause
     line = "" if where.startswith("-b") else _line_of(error)
     raise UserError(
       f"Cannot use {where}{line}: {cause}. {_parameter_hint(cause)}".strip()
@@ -228,10 +231,17 @@ def _parameter_hint(cause: str) -> str:
 
 def _bindings_of(text: str, where: str) -> dict[_Key, Any]:
   """What `text` alone binds."""
-  alone: dict[_Node, dict[str, Any]] = {}
-  with mock.patch.object(tables, "_CONFIG", alone):
+  found: dict[_Key, Any] = {}
+
+  def note(name: Any, value: Any) -> None:
+    binding = tables.ParsedBindingKey.parse(name)
+    if (key := (*binding.config_key, binding.arg_name)) in found:
+      raise ValueError(f"{_show(key)} is set twice")
+    found[key] = value
+
+  with mock.patch.object(tables, "bind_parameter", note):
     _parse(text, where)
-  return {(*node, name): value for node, bound in alone.items() for name, value in bound.items()}
+  return found
 
 
 def _imports() -> str:
@@ -240,13 +250,17 @@ def _imports() -> str:
   return files.HEADER + "".join(f"{statement}\n" for statement in theirs)
 
 
-def _with_module(binding: str) -> str:
-  """Lets `Run.steps = 5` stand for `runs.Run.steps = 5`."""
-  if found := re.match(r"((?:\w+/)*)(\w+)\.\w+\s*=", binding):
+def _with_modules(binding: str) -> str:
+  """Lets `Run.optimizer = @adamw` stand for `runs.Run.optimizer = @training.adamw`."""
+
+  def complete(found: re.Match[str]) -> str:
     for module in files.MODULES:
       if found[2] in importlib.import_module(f"tlx.{module}").__all__:
-        return f"{found[1]}{module}.{binding.removeprefix(found[1])}"
-  return binding
+        return f"{found[1]}{module}.{found[2]}"
+    return found[0]
+
+  binding = re.sub(r"^((?:\w+/)*)(\w+)(?=\.\w+\s*=)", complete, binding)
+  return re.sub(r"(=\s*@(?:\w+/)*)(\w+)(?=(?:\(\))?$)", complete, binding)
 
 
 def _covers(bound: _Node, call: _Node) -> bool:

@@ -5,11 +5,18 @@ from pathlib import Path
 
 import jax
 
+from tlx.core.errors import UserError
+
+PARTIAL = ".tlx-partial"
+
 
 def cache_dir(kind: str) -> Path:
   root = os.environ.get("TLX_CACHE_DIR") or "~/.cache/tlx"
   folder = Path(root).expanduser() / kind
-  folder.mkdir(parents=True, exist_ok=True)
+  try:
+    folder.mkdir(parents=True, exist_ok=True)
+  except OSError as error:
+    raise UserError(f"Cannot make {folder}: {error.strerror}. Set TLX_CACHE_DIR.") from error
   return folder
 
 
@@ -21,7 +28,7 @@ def keep_compiled_programs() -> None:
 
 
 def write_atomically(path: Path, text: str) -> None:
-  partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
+  partial = path.with_name(f".{path.name}.{os.getpid()}{PARTIAL}")
   with partial.open("w", encoding="utf-8") as file:
     file.write(text)
     file.flush()

@@ -25,10 +25,3 @@ def listing(items: Iterable[object], limit: int = 5) -> str:
   items = list(items)
   more = f" and {len(items) - limit:,} more" if len(items) > limit else ""
   return ", ".join(map(str, items[:limit])) + more
-
-
-def require_at_least(minimum: int, **counts: int | None) -> None:
-  """Refuses any named setting that is given and is not a whole number from `minimum` up."""
-  for name, count in counts.items():
-    if count is not None and (not isinstance(count, int) or count < minimum):
-      raise UserError(f"{name} must be a whole number of at least {minimum}, not {count!r}.")

@@ -6,7 +6,8 @@ import hashlib
 import inspect
 import json
 import re
-import sysconfig
+import sys
+import time
 import types
 import zlib
 from collections.abc import Iterator, Mapping, Sequence
@@ -15,11 +16,12 @@ from typing import Any
 
 import numpy as np
 
+from tlx.core.cache import cache_dir, write_atomically
+
 BOUND_SETTINGS = "tlx_bound_settings"
 """The attribute under which a configuration system notes what it passes to a function."""
 
-_HASH_CONTENT_UP_TO = 2**30
-_LIBRARIES = (sysconfig.get_path("stdlib"), sysconfig.get_path("purelib"))
+_LARGE = 2**24
 
 
 def digest(*parts: Any) -> str:
@@ -36,15 +38,19 @@ def checksum(path: Path) -> int:
   return crc
 
 
-def describe_files(paths: Sequence[Path]) -> list[Any]:
-  """Contents, or for a corpus too large to read at every start, where and when it last changed."""
-  stats = [path.stat() for path in paths]
-  if sum(stat.st_size for stat in stats) <= _HASH_CONTENT_UP_TO:
-    return [_sha256(path) for path in paths]
-  return [
-    (str(path.resolve()), stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns)
-    for path, stat in zip(paths, stats, strict=True)
-  ]
+def describe_files(paths: Sequence[Path]) -> list[str]:
+  """Hashes of their contents. A large file's is remembered until the file is touched."""
+  return [_remembered(path) if path.stat().st_size > _LARGE else _sha256(path) for path in paths]
+
+
+def _remembered(path: Path) -> str:
+  stat = path.stat()
+  if time.time() - stat.st_ctime < 2:  # it could change again within one tick of the file clock
+    return _sha256(path)
+  name = digest(str(path.resolve()), stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns)
+  if not (note := cache_dir("hashes") / name).exists():
+    write_atomically(note, _sha256(path))
+  return note.read_text()
 
 
 def _sha256(path: Path) -> str:
@@ -53,7 +59,7 @@ def _sha256(path: Path) -> str:
 
 
 def describe(value: Any, *, code: bool = False, _open: tuple[int, ...] = ()) -> Any:
-  """A JSON value that is equal for equal settings. With `code`, source code counts too."""
+  """A JSON value that is equal for equal settings. With `code`, source files count too."""
   if value is None or isinstance(value, str | int | float):
     return value
   if id(value) in _open:
@@ -72,15 +78,29 @@ def describe(value: Any, *, code: bool = False, _open: tuple[int, ...] = ()) -> 
   if isinstance(value, types.FunctionType):
     return inner(_function_facts(value, code))
   if isinstance(value, type | types.ModuleType):
-    return [value.__name__, _source(value)] if code else value.__name__
+    facts = [_source(value) if code else None, inner(_users_parts(value, code))]
+    return [value.__name__, *filter(None, facts)]
   if dataclasses.is_dataclass(value):
     fields = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
     return inner({"class": type(value), **fields})
-  if hasattr(value, "__array__") and (array := np.asarray(value)).dtype != object:
-    return [array.shape, hashlib.sha256(array.tobytes()).hexdigest()]
+  if hasattr(value, "__array__"):
+    array = np.asarray(value)
+    content = repr(array.tolist()).encode() if array.dtype == object else array.tobytes()
+    return [array.shape, hashlib.sha256(content).hexdigest()]
   if hasattr(value, "__dict__") and _is_users(type(value)):
     return inner({"class": type(value), **vars(value)})
   return re.sub(r" at 0x[0-9a-f]+", "", repr(value))
+
+
+def _users_parts(holder: type | types.ModuleType, code: bool) -> dict[str, Any]:
+  """A user's class's methods, or the user's other modules that a module draws on."""
+  if not _is_users(holder):
+    return {}
+  if isinstance(holder, type):
+    methods = {name: each for name, each in vars(holder).items() if inspect.isfunction(each)}
+    return {name: each for name, each in methods.items() if name[0] != "_" or name == "__call__"}
+  modules = {inspect.getmodule(each) for each in vars(holder).values()} - {holder} if code else ()
+  return {module.__name__: module for module in modules if module and _is_users(module)}
 
 
 def _function_facts(wrapper: Any, code: bool) -> dict[str, Any]:
@@ -93,16 +113,19 @@ def _function_facts(wrapper: Any, code: bool) -> dict[str, Any]:
     facts["closure"] = [cell.cell_contents for cell in function.__closure__]
   if code:
     facts["source"] = _source(function)
-    if _is_users(function):  # a notebook has no file, and a constant may come from elsewhere
-      bodies = list(_nested_code(function.__code__))
-      names = {name for body in bodies for name in body.co_names} & function.__globals__.keys()
-      facts["globals"] = {name: function.__globals__[name] for name in names}
-      facts["defaults"] = (function.__defaults__, function.__kwdefaults__)
-      facts["code"] = [
-        (body.co_code, body.co_names, [c for c in body.co_consts if not inspect.iscode(c)])
-        for body in bodies
-      ]
+  if _is_users(function):  # known by what it does, since a notebook has no file
+    bodies = list(_nested_code(function.__code__))
+    names = {name for body in bodies for name in body.co_names} & function.__globals__.keys()
+    used = {name: function.__globals__[name] for name in names}
+    facts["globals"] = {name: each for name, each in used.items() if code or _is_fixed(each)}
+    facts["defaults"] = (function.__defaults__, function.__kwdefaults__)
+    constants = [[c for c in body.co_consts if not inspect.iscode(c)] for body in bodies]
+    facts["code"] = digest(describe([constants, [(b.co_code, b.co_names) for b in bodies]]))
   return facts
+
+
+def _is_fixed(value: Any) -> bool:
+  return isinstance(value, str | int | float | tuple | types.FunctionType)
 
 
 def _nested_code(body: types.CodeType) -> Iterator[types.CodeType]:
@@ -122,6 +145,7 @@ def _source(value: Any) -> str | None:
 
 
 def _is_users(value: Any) -> bool:
-  return not (value.__module__ or "").startswith("tlx.") and not _file_of(value).startswith(
-    _LIBRARIES
-  )
+  name = value.__name__ if inspect.ismodule(value) else value.__module__ or ""
+  package = name.partition(".")[0]
+  installed = {"site-packages", "dist-packages"} & set(Path(_file_of(value)).parts)
+  return not (installed or package == "tlx" or package in sys.stdlib_module_names)

@@ -4,10 +4,13 @@ Array names end in their axes: B rows of a batch, L positions, M positions atten
 width, H heads, K head width, V vocabulary, N examples, C candidates, W beams.
 """
 
+import os
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import jax
+
+Place = str | os.PathLike[str]
 
 Params = dict[str, Any]
 """Nested plain dicts of arrays."""

@@ -27,9 +27,10 @@ class Batches:
     batch_size: int,
     lengths: Lengths = Lengths(),  # noqa: B008
     seed: int = 0,
-    pack: bool = True,
+    rows: int | None = None,
+    row_multiple: int = 1,
   ) -> None:
-    self.batch_size, self._pack = batch_size, pack
+    self.batch_size, self._rows, self._row_multiple = batch_size, rows, row_multiple
     self.splits = {
       task.name: Split(task, "train", tokenizer, lengths, seed)
       for task in mixture.tasks
@@ -66,7 +67,8 @@ class Batches:
 
   @functools.cached_property
   def packer(self) -> Packer:
-    return Packer.plan([self.examples(step) for step in self.planning_steps], pack=self._pack)
+    sample = [self.examples(step) for step in self.planning_steps]
+    return Packer.plan(sample, rows=self._rows, row_multiple=self._row_multiple)
 
   def identity(self) -> dict[str, object]:
     """Equal for equal data, wherever its files lie."""

@@ -6,7 +6,9 @@ from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 
+from tlx.core.checks import checked
 from tlx.core.errors import UserError, listing, suggest
+from tlx.core.types import Place
 from tlx.data import public_files
 from tlx.data.public_files import Row
 from tlx.data.tables import json_records
@@ -188,11 +190,12 @@ ENTRIES = {
 }
 
 
+@checked
 def builtin(
   name: str,
   *,
   source: str = "auto",
-  data_dir: str | None = None,
+  data_dir: Place | None = None,
   objective: Objective = SpanCorruption(),  # noqa: B008
 ) -> Task:
   """A task from the catalog.
@@ -218,11 +221,18 @@ def builtin(
   )
 
 
-def builtins(names: Sequence[str], *, objective: Objective = SpanCorruption()) -> list[Task]:  # noqa: B008
-  return [builtin(name, objective=objective) for name in names]
+@checked
+def builtins(
+  names: Sequence[str],
+  *,
+  source: str = "auto",
+  data_dir: Place | None = None,
+  objective: Objective = SpanCorruption(),  # noqa: B008
+) -> list[Task]:
+  return [builtin(name, source=source, data_dir=data_dir, objective=objective) for name in names]
 
 
-def _source(name: str, source: str, data_dir: str | None) -> Callable[[str], list[Shard]]:
+def _source(name: str, source: str, data_dir: Place | None) -> Callable[[str], list[Shard]]:
   entry = ENTRIES[name]
   root = Path(data_dir or os.environ.get("TLX_DATA_DIR") or ".").expanduser().absolute()
   files = partial(public_files.file_shards, entry.read, entry.paths, root)

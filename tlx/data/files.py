@@ -8,12 +8,13 @@ from pathlib import Path
 from typing import Any
 
 from tlx.core.errors import UserError
+from tlx.core.types import Place
 
 MAX_LINE = 2**24
 """In characters. A longer line is a file of another kind, or a broken one."""
 
 
-def existing_file(path: str | Path) -> Path:
+def existing_file(path: Place) -> Path:
   path = Path(path).expanduser()
   if not path.is_file():
     raise UserError(f"There is no file {path}. Check the path.")
@@ -31,10 +32,10 @@ def open_file(path: Path, mode: str, **options: Any) -> Any:
   return (gzip.open if path.suffix.lower() == ".gz" else open)(path, mode, **options)
 
 
-def read_pieces(path: Path, size: int) -> Iterator[str]:
+def read_pieces(path: Path, size: int, newline: str | None = None) -> Iterator[str]:
   """The lines of a UTF-8 file, long ones in pieces of `size` characters."""
   try:
-    with open_file(path, "rt", encoding="utf-8-sig") as file:
+    with open_file(path, "rt", encoding="utf-8-sig", newline=newline) as file:
       yield from iter(partial(file.readline, size), "")
   except UnicodeDecodeError as error:
     raise UserError(f"{path} is not UTF-8 text ({error.reason}). Save it as UTF-8.") from error
@@ -42,8 +43,8 @@ def read_pieces(path: Path, size: int) -> Iterator[str]:
     raise UserError(f"Cannot read {path}: {error}.") from error
 
 
-def read_lines(path: Path) -> Iterator[str]:
-  for number, line in enumerate(read_pieces(path, MAX_LINE), start=1):
+def read_lines(path: Path, newline: str | None = None) -> Iterator[str]:
+  for number, line in enumerate(read_pieces(path, MAX_LINE, newline), start=1):
     if len(line) == MAX_LINE:
       raise UserError(f"Line {number} of {path} is over the limit of {MAX_LINE:,} characters.")
     yield line

@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
 
+from tlx.core.checks import check_fields, checked
 from tlx.core.errors import UserError, listing
 from tlx.data.tasks import Task
 
@@ -16,8 +17,9 @@ def equal(sizes: Mapping[str, int]) -> dict[str, float]:
   return dict.fromkeys(sizes, 1.0)
 
 
+@checked
 def proportional(
-  sizes: Mapping[str, int], *, cap: int = 2**21, temperature: float = 1.0
+  sizes: Mapping[str, int], *, cap: float = 2**21, temperature: float = 1.0
 ) -> dict[str, float]:
   """min(examples, cap) ** (1 / temperature). A higher temperature is nearer to equal mixing."""
   if cap <= 0 or temperature <= 0:
@@ -31,6 +33,7 @@ class Mixture:
   rates: Rates | Mapping[str, float] = proportional
 
   def __post_init__(self) -> None:
+    check_fields(self)
     names = [task.name for task in self.tasks]
     if not names or len(set(names)) < len(names):
       raise UserError(f"A mixture needs tasks with different names, and has: {listing(names, 20)}.")

@@ -27,8 +27,10 @@ class Packer:
   ladder: tuple[Widths, ...]
 
   @staticmethod
-  def plan(sample: Sequence[Examples], *, pack: bool = True, rungs: int = 2) -> "Packer":
-    """The cheapest rows and widths for batches like these. Without `pack`, one example a row."""
+  def plan(
+    sample: Sequence[Examples], *, rows: int | None = None, row_multiple: int = 1, rungs: int = 2
+  ) -> "Packer":
+    """The cheapest widths for batches like these, and the cheapest `rows` if none is given."""
     lengths = [_lengths(examples) for examples in sample]
 
     def ladder(rows: int, batches: Sequence[np.ndarray]) -> list[Widths]:
@@ -38,7 +40,8 @@ class Packer:
     def cost(rows: int) -> float:
       return _cost(rows, ladder(rows, lengths[:32])[0])
 
-    rows = min(_row_counts(sample[0].size), key=cost) if pack else sample[0].size
+    counts = _row_counts(-(-sample[0].size // row_multiple))
+    rows = rows or min((row_multiple * count for count in counts), key=cost)
     common, widest = ladder(rows, lengths)
     worth_compiling = rungs > 1 and _cost(rows, common) < 0.95 * _cost(rows, widest)
     return Packer(rows, (common, widest) if worth_compiling else (widest,))

@@ -74,7 +74,8 @@ def squad_json(path: Path) -> Iterator[Row]:
 
 def aligned_lines(*paths: Path, fields: Sequence[str]) -> Iterator[Row]:
   """Line i of each file, such as a sentence and its translation."""
-  for lines in itertools.zip_longest(*map(read_lines, paths)):
+  # A stray carriage return inside a sentence must not shift the lines after it.
+  for lines in itertools.zip_longest(*(read_lines(path, newline="\n") for path in paths)):
     if None in lines:
       raise UserError(f"{' and '.join(map(str, paths))} must have the same number of lines.")
     yield {field: line.strip() for field, line in zip(fields, lines, strict=True)}

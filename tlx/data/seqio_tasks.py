@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
+from tlx.core.checks import checked
 from tlx.data import worker
 from tlx.data.mixtures import Mixture
 from tlx.data.tasks import Shard, Task
@@ -31,6 +32,7 @@ class Outline(NamedTuple):
   source_ids: Mapping[str, Sequence[int]] | None
 
 
+@checked
 def seqio_mixture(
   name: str,
   module: str | None = None,

@@ -109,6 +109,8 @@ class Split:
     where = f"{self.task.name} ({self.name})"
     if blank := sum(stored.blank_examples for stored in self.stored):
       _log.warning("%s: rows left out because their target is empty: %d", where, blank)
+    if empty := sum(stored.empty_inputs for stored in self.stored):
+      _log.warning("%s: rows kept although an input is empty: %d", where, empty)
     if self.truncated:
       _log.warning(
         "%s: %d of %d examples are cut short, to %d input and %d target tokens",

@@ -37,6 +37,7 @@ class Stored:
   target_tokens: int
   unknown_tokens: int
   blank_examples: int
+  empty_inputs: int
 
   def tokens(self) -> Examples:
     return _mapped(self.folder)
@@ -59,20 +60,28 @@ def _mapped(folder: Path) -> Examples:
 def open_shard(task: Task, shard: Shard, tokenizer: Tokenizer, seed: int | None = None) -> Stored:
   """The shard's tokens, filled now if its files, code, arguments or vocabulary are new."""
   recipe = (shard.read, task.parse, task.template, task.labels, task.objective is None, _fill)
-  facts = (describe_files(shard.files), shard.version, tokenizer.fingerprint, seed)
+  read = functools.partial(shard.read, seed=seed) if shard.noisy else shard.read
+  source = (describe_files(shard.files), shard.version)
+  facts = (source if any(source) else _hash(map(task.parse, read())), tokenizer.fingerprint, seed)
   folder = cache_dir("tokens") / digest(describe(recipe, code=True), _readers(), facts)
   if not folder.exists():
     _log.info("Tokenising %s", shard.files[0] if len(shard.files) == 1 else task.name)
-    rows = shard.read(seed=seed) if shard.noisy else shard.read()
     with tempfile.TemporaryDirectory(".partial", dir=folder.parent) as scratch:
       filling = Path(scratch, "shard")
-      _fill(filling, map(task.parse, rows), task, tokenizer)
+      _fill(filling, map(task.parse, read()), task, tokenizer)
       try:
         filling.rename(folder)
       except OSError:
         if not folder.exists():  # if it does, another process has just filled it
           raise
   return Stored(folder, **json.loads((folder / "counts.json").read_text()))
+
+
+def _hash(examples: Iterable[Example | TokenExample]) -> str:
+  content = hashlib.sha256()
+  for example in examples:
+    content.update(json.dumps(describe(example)).encode())
+  return content.hexdigest()
 
 
 @functools.cache
@@ -87,7 +96,9 @@ def _fill(
   folder.mkdir()
   spelling = spell_labels(task.labels, tokenizer) if task.labels else {}
   counts = collections.Counter(
-    dict.fromkeys(["examples", "input_tokens", "target_tokens", "unknown_tokens"], 0)
+    dict.fromkeys(
+      ["examples", "input_tokens", "target_tokens", "unknown_tokens", "empty_inputs"], 0
+    )
   )
   content, blank = hashlib.sha256(), 0
   names = ["inputs", "inputs.offsets", "targets", "targets.offsets", "answers.jsonl"]
@@ -99,6 +110,8 @@ def _fill(
       if task.objective is None:
         answered = [example for example in chunk if _has_answer(example)]
         chunk, blank = answered, blank + len(chunk) - len(answered)
+        texts = (example.texts for example in chunk if isinstance(example, Example))
+        counts["empty_inputs"] += sum(not all(each) for each in texts)
         answers = (example.answers if isinstance(example, Example) else [] for example in chunk)
         files["answers.jsonl"].writelines(f"{json.dumps(row)}\n".encode() for row in answers)
       tokenised = _tokenise(chunk, task, tokenizer, spelling)

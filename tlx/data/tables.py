@@ -12,16 +12,17 @@ from pathlib import Path
 from typing import Any
 
 from tlx.core.errors import UserError, listing
+from tlx.core.types import Place
 from tlx.data.files import MAX_LINE, existing_file, kind_of, open_file, read_lines
 
 KINDS = {".csv", ".tsv", ".jsonl", ".ndjson", ".json", ".parquet"}
-_SEPARATORS = "\t,;|"
+_SEPARATORS, _ONE_COLUMN = "\t,;|", "\x1f"  # no text holds the last
 _HEADER_WITHIN_LINES, _KEYS_WITHIN_RECORDS = 20, 1000
 
 csv.field_size_limit(MAX_LINE)
 
 
-def read_columns(path: str | Path, columns: Sequence[str]) -> Iterator[tuple[str, ...]]:
+def read_columns(path: Place, columns: Sequence[str]) -> Iterator[tuple[str, ...]]:
   """The named columns of each row, as text without outer spaces. Blank rows are passed over."""
   path = existing_file(path)
   readers = {".parquet": _parquet, ".jsonl": _json, ".ndjson": _json, ".json": _json}
@@ -69,6 +70,7 @@ def _separated(path: Path, columns: Sequence[str]) -> Iterator[Sequence[str]]:
 
   # Many tab-separated files, GLUE's among them, hold quotes as ordinary characters.
   bare = separator == "\t" and count(csv.QUOTE_NONE) > count(csv.QUOTE_MINIMAL)
+  bare |= separator == _ONE_COLUMN and kind_of(path) != ".csv" and not count(csv.QUOTE_MINIMAL)
   for row in rows(csv.QUOTE_NONE if bare else csv.QUOTE_MINIMAL):
     yield [row[place] for place in places]
 
@@ -78,18 +80,24 @@ def _reader(lines: Iterable[str], separator: str, **options: Any) -> Any:
 
 
 def _find_header(path: Path, columns: Sequence[str]) -> tuple[int, str, list[str]]:
-  """The number, separator and names of the early line that names most of `columns`."""
-  wanted, candidates = set(map(_plain, columns)), []
-  for number, line in enumerate(itertools.islice(read_lines(path), _HEADER_WITHIN_LINES), start=1):
-    if "\0" in line and number == 1:
-      raise UserError(f"{path} is not UTF-8 text. Save it as UTF-8.")
-    for separator in _SEPARATORS:
+  """The number, separator and names of the early line that names most of `columns`.
+
+  Lines above a header must have fewer cells than it, or it might be a row of data.
+  """
+  lines = list(itertools.islice(read_lines(path), _HEADER_WITHIN_LINES))
+  if lines and "\0" in lines[0]:
+    raise UserError(f"{path} is not UTF-8 text. Save it as UTF-8.")
+  wanted, candidates = set(map(plain_name, columns)), []
+  for separator in (_ONE_COLUMN, *_SEPARATORS):
+    most_cells = 0
+    for number, line in enumerate(lines, start=1):
       names = [name.strip() for name in next(_reader([line], separator), [])]
+      fields, cells = len(names), sum(map(bool, names))
       while names and not names[-1]:
         names.pop()
-      if names:
-        found = len(wanted.intersection(map(_plain, names)))
-        candidates.append(((found, -number, len(names)), (number, separator, names)))
+      if cells > most_cells:
+        found, most_cells = len(wanted.intersection(map(plain_name, names))), cells
+        candidates.append(((found, -number, fields), (number, separator, names)))
   if not candidates:
     raise UserError(f"{path} is empty. Give a file that holds data.")
   return max(candidates, key=lambda candidate: candidate[0])[1]
@@ -100,7 +108,7 @@ def _json(path: Path, columns: Sequence[str]) -> Iterator[Sequence[Any]]:
   first = list(itertools.islice(records, _KEYS_WITHIN_RECORDS))
   keys = list(dict.fromkeys(key for record in first for key in record))
   for column in columns if first else ():
-    if _plain(column) not in map(_plain, keys):
+    if plain_name(column) not in map(plain_name, keys):
       raise _missing(column, keys, path)
   for record in itertools.chain(first, records):
     yield [
@@ -109,7 +117,7 @@ def _json(path: Path, columns: Sequence[str]) -> Iterator[Sequence[Any]]:
 
 
 def _loosely(column: str, record: dict[str, Any], path: Path) -> Any:
-  keys = [key for key in record if _plain(key) == _plain(column)]
+  keys = [key for key in record if plain_name(key) == plain_name(column)]
   return record[keys[_place(column, keys, path)]] if keys else None
 
 
@@ -144,7 +152,9 @@ def _parquet(path: Path, columns: Sequence[str]) -> Iterator[Sequence[Any]]:
 
 def _place(column: str, header: Sequence[str], path: Path) -> int:
   places = [place for place, name in enumerate(header) if name == column]
-  places = places or [place for place, name in enumerate(header) if _plain(name) == _plain(column)]
+  places = places or [
+    place for place, name in enumerate(header) if plain_name(name) == plain_name(column)
+  ]
   if len(places) > 1:
     raise UserError(f"{path} has {len(places)} columns named {column!r}. Rename all but one.")
   if not places:
@@ -160,5 +170,5 @@ def _missing(column: str, header: Sequence[str], path: Path) -> UserError:
   )
 
 
-def _plain(name: str) -> str:
+def plain_name(name: str) -> str:
   return " ".join(name.replace("_", " ").casefold().split())

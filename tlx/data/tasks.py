@@ -28,6 +28,7 @@ class Shard:
   """A part of a split that is read and stored by itself.
 
   Its store is filled again when `files`, `version` or the code and arguments of `read` change.
+  With neither `files` nor a `version`, it is read at every start to see whether it has changed.
   """
 
   read: Callable[..., Iterable[Any]]

@@ -54,6 +54,8 @@ def outline(address: Address) -> Iterator[Task | Outline]:
       yield task.native
       continue
     splits = [split for split in ("train", "validation", "test") if split in task.splits]
+    if not splits:
+      raise UserError(f"{task.name} has the splits {task.splits}. Name one train or validation.")
     steps, as_text = _steps(task)
     module = importlib.import_module(address.module) if address.module else None
     first = _dataset(task, splits[0], address, seed=0)

@@ -5,8 +5,11 @@ import logging
 from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 from pathlib import Path
+from typing import cast
 
+from tlx.core.checks import checked
 from tlx.core.errors import UserError, listing, suggest
+from tlx.core.types import Place
 from tlx.data import labels as labels_lib
 from tlx.data import tables
 from tlx.data.files import existing_file, kind_of, read_pieces
@@ -20,11 +23,12 @@ TARGET_KINDS = ("auto", "labels", "text")
 _PIECE_CHARACTERS = 2**16
 
 
+@checked
 def table_task(
-  train: str | None,
-  inputs: Sequence[str],
+  train: Place | None,
+  inputs: str | Sequence[str],
   target: str,
-  validation: str | None = None,
+  validation: Place | None = None,
   *,
   prefix: str = "",
   target_kind: str = "auto",
@@ -44,8 +48,14 @@ def table_task(
     raise UserError(f"The column {target!r} is both an input and the target. Drop it from inputs.")
   named = {"train": train, "validation": validation}
   files = {split: existing_file(path) for split, path in named.items() if path}
+  if not files or not inputs:
+    raise UserError("A table task needs a file and at least one input column.")
   columns, first = (*inputs, target), next(iter(files.values()))
 
+  if labels and train and (others := _targets(first, target, labels) - set(labels)):
+    raise UserError(
+      f"{first} has targets that are not among the labels: {listing(sorted(others))}."
+    )
   if labels is None and target_kind == "labels":
     labels = sorted({row[-1] for row in read_columns(first, columns)} - {""})
   elif labels is None and target_kind == "auto":
@@ -63,18 +73,19 @@ def table_task(
   return Task(name, partial(_shards_of, shards), template=template, labels=labels, metrics=metrics)
 
 
+@checked
 def text_task(
-  train: str | Sequence[str],
-  validation: str | Sequence[str] = (),
+  train: Place | Sequence[Place],
+  validation: Place | Sequence[Place] = (),
   *,
   objective: Objective = SpanCorruption(),  # noqa: B008
-  column: str = "text",
+  column: str | None = None,
   name: str = "text",
 ) -> Task:
   """Pre-trains on plain text files, or on one column of tables. Each file is a shard."""
   shards = {}
   for split, paths in {"train": train, "validation": validation}.items():
-    files = map(existing_file, [paths] if isinstance(paths, str) else paths)
+    files = map(existing_file, paths if isinstance(paths, list | tuple) else [cast(Place, paths)])
     shards[split] = [Shard(partial(_documents, path, column), [path]) for path in files]
   return Task(name, partial(_shards_of, shards), objective=objective)
 
@@ -83,9 +94,11 @@ def _shards_of(shards: Mapping[str, Sequence[Shard]], split: str) -> Sequence[Sh
   return shards.get(split, ())
 
 
-def _documents(path: Path, column: str) -> Iterator[Example]:
+def _documents(path: Path, column: str | None) -> Iterator[Example]:
   if kind_of(path) in tables.KINDS:
-    return (Example(row) for row in read_columns(path, [column]))
+    return (Example(row) for row in read_columns(path, [column or "text"]))
+  if column:
+    raise UserError(f"{path} is plain text, so it has no column {column!r}. Drop --column.")
   return (Example([piece]) for piece in _whole_words(read_pieces(path, _PIECE_CHARACTERS)))
 
 
@@ -113,11 +126,12 @@ def _table_examples(
     yield Example(texts, [respelt.get(labels_lib.loose(target), target) if labels else target])
 
 
+def _targets(path: Path, target: str, labels: Sequence[str]) -> set[str]:
+  return {example.answers[0] for example in _table_examples(path, [target], labels)} - {""}
+
+
 def _report_unseen_labels(path: Path, target: str, labels: Sequence[str]) -> None:
-  found = {
-    label for example in _table_examples(path, [target], labels) for label in example.answers
-  }
-  found.discard("")
+  found = _targets(path, target, labels)
   if found and found.isdisjoint(labels):
     raise UserError(
       f"{path} has none of the training labels: it holds {listing(sorted(found))}, and training "

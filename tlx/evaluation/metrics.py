@@ -73,6 +73,7 @@ def rouge(answers: Answers, predictions: Sequence[str]) -> dict[str, float]:
   """Mean F-measures against each example's best reference, unstemmed as in T5."""
   from rouge_score import rouge_scorer, tokenizers
 
+  _log.info("ROUGE is rouge-score's F-measure, unstemmed, against the best reference")
   kinds = ["rouge1", "rouge2", "rougeLsum"]
   scorer = rouge_scorer.RougeScorer(kinds, tokenizer=tokenizers.DefaultTokenizer())
   scores = [

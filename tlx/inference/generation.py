@@ -40,6 +40,9 @@ def answer(
   tokenizer = model.tokenizer
   if not labels or decoding.free:
     outputs = generate(model, inputs, decoding, first=first)
+    room = decoding.max_new_tokens or model.usage.max_new_tokens
+    if cut := sum(len(output) == room for output in outputs):
+      _log.warning("%d of %d answers are cut short, at %d new tokens", cut, len(outputs), room)
     return [text.strip() for text in tokenizer.decode(outputs)]
   spelt = tokenizer.encode(list(spell_labels(labels, tokenizer).values()))
   label_of = {

@@ -7,7 +7,8 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
-from tlx.core.errors import UserError, require_at_least
+from tlx.core.checks import check_fields, require_at_least, require_seed
+from tlx.core.errors import UserError
 from tlx.layers.transformer import Cache
 
 Step = Callable[[jax.Array, Cache], tuple[jax.Array, Cache]]
@@ -30,7 +31,9 @@ class Decoding:
   free: bool = False  # ignore a closed set of labels
 
   def __post_init__(self) -> None:
+    check_fields(self)
     require_at_least(1, max_new_tokens=self.max_new_tokens, beams=self.beams, top_k=self.top_k)
+    require_seed(self.seed)
     if (self.max_new_tokens or 0) > MAX_NEW_TOKENS:
       raise UserError(f"max_new_tokens may be at most {MAX_NEW_TOKENS:,}.")
     if self.temperature < 0 or not 0 < self.top_p <= 1:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any, ClassVar, NamedTuple, Protocol, Self
+from typing import Any, ClassVar, NamedTuple, Protocol, Self, runtime_checkable
 
 from tlx.core.errors import UserError
 from tlx.models.encoder_decoder import EncoderDecoder
@@ -30,6 +30,7 @@ class Tensor(NamedTuple):
   copies: tuple[str, ...] = ()  # other names that a checkpoint may give the same values
 
 
+@runtime_checkable
 class Architecture(Protocol):
   """A frozen dataclass of JSON values that fixes a network's shape."""
 

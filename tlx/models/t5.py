@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any, ClassVar, Self
 
-from tlx.core.errors import UserError, require_at_least, suggest
+from tlx.core.checks import check_fields, require_at_least
+from tlx.core.errors import UserError, suggest
 from tlx.layers.attention import Attention
 from tlx.layers.basic import ACTIVATIONS, MLP, RMSNorm
 from tlx.layers.positions import RelativeBias
@@ -54,6 +55,7 @@ class T5:
   )
 
   def __post_init__(self) -> None:
+    check_fields(self)
     sizes = _HF_NAMES.keys() - {"norm_epsilon", "start_id"}
     require_at_least(1, **{name: getattr(self, name) for name in sizes})
     if self.activation not in ACTIVATIONS:

@@ -1,15 +1,17 @@
 """Objectives that turn windows of plain text into examples, a whole batch at a time."""
 
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Protocol, runtime_checkable
 
 import numpy as np
 
+from tlx.core.checks import check_fields
 from tlx.core.errors import UserError
 from tlx.core.ragged import Examples, Ragged
 from tlx.models.tokenizer import Tokenizer
 
 
+@runtime_checkable
 class Objective(Protocol):
   def window(self, input_length: int) -> int:
     """How many tokens of text make one example with at most `input_length` input tokens."""
@@ -35,6 +37,7 @@ class SpanCorruption:
   mean_span: float = 3.0
 
   def __post_init__(self) -> None:
+    check_fields(self)
     if not (0 < self.rate < 1 and self.mean_span >= 1):
       raise UserError(f"{self} needs a rate between 0 and 1 and a mean_span of at least 1.")
 

@@ -5,24 +5,28 @@ import dataclasses
 import fcntl
 import functools
 import json
+import logging
 import os
+import shutil
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 from tlx.core import selectors
-from tlx.core.cache import write_atomically
+from tlx.core.cache import PARTIAL, write_atomically
 from tlx.core.errors import UserError, listing
 from tlx.models import Tokenizer, Usage, huggingface
 from tlx.models.model import Origin
 from tlx.training.checkpoints import FORMAT_VERSION, Checkpoints, check_format
 
+_log = logging.getLogger(__name__)
 RECORD = "run.json"
 
 
 def refuse_unless_empty(folder: Path, advice: str) -> None:
+  """What a killed write of tlx's own left behind does not count."""
   if folder.exists() and (
-    not folder.is_dir() or any(not path.match(f".{RECORD}.*.partial") for path in folder.iterdir())
+    not folder.is_dir() or any(not path.name.endswith(PARTIAL) for path in folder.iterdir())
   ):
     raise UserError(f"{folder} holds something else, which is left as it is. {advice}")
 
@@ -63,14 +67,10 @@ class RunFolder:
       except BlockingIOError as error:
         raise UserError(f"Another run is writing {self.path}. Stop it, or wait.") from error
       self.refuse_if_foreign()
-      if record := self.record():
+      if (record := self.record()) and self.checkpoints().any_saved():
         self._refuse_changes(record["identity"], json.loads(json.dumps(identity)))
-      else:
+      else:  # with nothing saved there is nothing to lose, and the user may be mending a setting
         self._begin(origin, identity)
-      if not (self.path / "tokenizer").exists():
-        make_folder(partial := self.path / "tokenizer.partial")
-        origin.tokenizer.save(partial)
-        partial.rename(self.path / "tokenizer")
       yield
     finally:
       os.close(lock)
@@ -84,6 +84,10 @@ class RunFolder:
       return None
     checkpoints = self.checkpoints()
     step = checkpoints.step_for_use()
+    if not (self.path / "results.json").exists():
+      _log.warning(
+        "%s has not finished training. Its checkpoint of step %d is used", self.path, step
+      )
     return Origin(
       f"{self.path}, step {step}",
       huggingface.family_of(record["model_type"], self.path)(**record["architecture"]),
@@ -103,6 +107,9 @@ class RunFolder:
       "identity": identity,
     }
     write_atomically(self.path / RECORD, json.dumps(record, indent=2) + "\n")
+    shutil.rmtree(self.path / "tokenizer", ignore_errors=True)
+    make_folder(self.path / "tokenizer")
+    origin.tokenizer.save(self.path / "tokenizer")
 
   def _refuse_changes(self, saved: dict[str, Any], wanted: dict[str, Any]) -> None:
     old, new = selectors.flatten(saved), selectors.flatten(wanted)

@@ -51,15 +51,17 @@ class Job:
       batch_size=run.batch_size,
       lengths=lengths,
       seed=run.seed,
-      pack=run.pack,
+      rows=run.rows,
+      row_multiple=run.microbatches,
     )
     self.held_out = {
       task.name: Split(task, "validation", origin.tokenizer, lengths)
       for task in run.mixture.tasks
       if task.source("validation")
     }
-    if run.eval_every and not self.held_out:
-      raise UserError("eval_every needs data to evaluate on. Give --eval or a validation split.")
+    for name in sorted(_EVALUATION) if not self.held_out else ():
+      if getattr(run, name) != getattr(Run, name):
+        raise UserError(f"{name} needs data to evaluate on. Give --eval or a validation split.")
     for split in (*self.batches.splits.values(), *self.held_out.values()):
       split.report()
     self.origin = dataclasses.replace(origin, usage=self._usage())
@@ -90,24 +92,23 @@ class Job:
     state = None if folder.record() else self._first_state()
     with folder.claim(self.origin, {**self._identity(), **(other_settings or {})}):
       checkpoints = folder.checkpoints(self.run.keep_checkpoints)
-      progress = checkpoints.recover()
-      if progress is None:
-        state, progress = state or self._first_state(), Progress()
-      elif progress.step > self.steps:
-        raise UserError(f"{out} is at step {progress.step}. Ask for at least that many steps.")
+      if progress := checkpoints.recover():
+        state, progress = self._resume(out, checkpoints, progress)
       else:
-        _log.info("Weights: resuming %s from step %d", out, progress.step)
-        state = checkpoints.restore(progress.step, self.abstract_state)
+        state, progress = state or self._first_state(), Progress(self.steps)
+      saved_results = out / "results.json"
+      if progress.step < self.steps:
+        saved_results.unlink(missing_ok=True)
+      elif saved_results.exists() and not self.evaluators:  # nothing to do, and scores to keep
+        return json.loads(saved_results.read_bytes())
       if config:
         write_atomically(out / "config.gin", config)
-      if progress.step < self.steps:
-        (out / "results.json").unlink(missing_ok=True)
       self._announce()
       with reporter(out, progress.step, self.steps) as record:
         state, progress = self._loop(checkpoints).run(state, progress, record)
       params, state = state.params, None  # frees the optimiser's memory for evaluation
       results = self._final_results(params, progress, checkpoints)
-      write_atomically(out / "results.json", json.dumps(results, indent=2) + "\n")
+      write_atomically(saved_results, json.dumps(results, indent=2) + "\n")
     return results
 
   def model(self, params: Params) -> Model:
@@ -164,11 +165,26 @@ class Job:
     shardings = jax.tree.map(lambda leaf: leaf.sharding, self.abstract_state)
     return jax.jit(self.learner.init, out_shardings=shardings, donate_argnums=0)(params)
 
+  def _resume(
+    self, out: Path, checkpoints: Checkpoints, progress: Progress
+  ) -> tuple[TrainState, Progress]:
+    if self.steps < progress.last_step:
+      raise UserError(
+        f"{out} holds a run of {progress.last_step} steps. Ask for at least as many, or choose a "
+        "new folder."
+      )
+    _log.info("Weights: resuming %s from step %d", out, progress.step)
+    if self.steps > progress.last_step:
+      _log.info("The schedule now runs to step %d, not %d", self.steps, progress.last_step)
+    state = checkpoints.restore(progress.step, self.abstract_state)
+    return state, dataclasses.replace(progress, last_step=self.steps)
+
   def _identity(self) -> dict[str, Any]:
     """All that must be the same for a resumed run to be the same run."""
     skipped = _MAY_CHANGE | _KNOWN_BY_CONTENT | (set() if self.run.keep_best else _EVALUATION)
     settings = {name: value for name, value in vars(self.run).items() if name not in skipped}
     identity = describe(settings | {"architecture": self.origin.architecture})
+    identity["dtype"] = self.execution.dtype
     identity["weights"] = digest(self.origin.fingerprint())
     identity["labels"] = digest(self.origin.usage.labels)
     identity["data"] = self.batches.identity()
@@ -183,6 +199,12 @@ class Job:
       *(f"{trained:,}", self.steps, self.run.batch_size, self.execution.dtype),
       *(self.mesh.size, self.mesh.devices.flat[0].device_kind),
     )
+    rows, parts = self.batches.packer.rows, sharding.row_shards(self.mesh) * self.run.microbatches
+    if rows % parts:
+      _log.warning(
+        "Batches have %d rows, padded to split %d ways. Set Run.rows to a multiple of that.",
+        *(rows, parts),
+      )
 
   def _loop(self, checkpoints: Checkpoints) -> Loop:
     run = self.run
@@ -201,6 +223,7 @@ class Job:
       evaluate=self.evaluate,
       eval_every=run.eval_every,
       keep_best=run.keep_best,
+      lower_is_better=run.lower_is_better,
       patience=run.patience,
       debug_nans=run.debug_nans,
     )

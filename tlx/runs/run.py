@@ -6,7 +6,8 @@ from dataclasses import dataclass
 import optax
 
 from tlx import objectives, training
-from tlx.core.errors import UserError, require_at_least
+from tlx.core.checks import check_fields, require_at_least, require_seed
+from tlx.core.errors import UserError
 from tlx.core.selectors import Selector
 from tlx.core.types import LossOutput
 from tlx.data import Mixture, Task
@@ -32,13 +33,13 @@ class Run:
   batch_size: int = 32
   input_length: int = 512
   target_length: int = 512
-  pack: bool = True
+  rows: int | None = None
   seed: int = 0
 
   loss: Callable[..., LossOutput] = objectives.text_to_text
   trainable: Selector = "*"
-  optimizer: Callable[..., optax.GradientTransformation] = training.adamw
-  learning_rate: float = 1e-3
+  optimizer: Callable[..., optax.GradientTransformation] = training.adafactor
+  learning_rate: float = 1e-2
   schedule: Schedule = training.linear_decay
   clip_norm: float | None = None
   dropout: float = 0.1
@@ -53,6 +54,7 @@ class Run:
   eval_examples: int | None = None
   decoding: Decoding = Decoding()  # noqa: RUF009
   keep_best: str | None = None
+  lower_is_better: bool | None = None
   patience: int | None = None
 
   log_every: int = 10
@@ -62,26 +64,26 @@ class Run:
   debug_nans: bool = False
 
   def __post_init__(self) -> None:
+    check_fields(self)
     counts = ["steps", "batch_size", "microbatches", "eval_every", "eval_examples", "patience"]
-    counts += ["log_every", "checkpoint_every", "keep_checkpoints"]
+    counts += ["rows", "log_every", "checkpoint_every", "keep_checkpoints"]
     require_at_least(1, **{name: getattr(self, name) for name in counts})
     require_at_least(3, input_length=self.input_length)
     require_at_least(2, target_length=self.target_length)
-    if not (isinstance(self.seed, int) and 0 <= self.seed < 2**31):
-      raise UserError(f"seed must be a whole number from 0 to 2**31 - 1, not {self.seed!r}.")
+    require_seed(self.seed)
     for name in ("epochs", "learning_rate", "clip_norm"):
-      value = getattr(self, name)
-      if value is not None and not (isinstance(value, int | float) and value > 0):
-        raise UserError(f"{name} must be a number above 0, not {value!r}.")
-    for name in ("from_scratch", "pack", "remat", "scan_layers", "debug_nans"):
-      if not isinstance(value := getattr(self, name), bool):
-        raise UserError(f"{name} must be True or False, not {value!r}.")
-    if not isinstance(self.data, Task | Mixture):
-      raise UserError("Run.data must be a task or a mixture. In gin, end its reference with ().")
+      if (value := getattr(self, name)) is not None and value <= 0:
+        raise UserError(f"{name} must be above 0, not {value!r}.")
+    if not self.trainable:
+      raise UserError("trainable selects nothing. Give at least one pattern.")
+    if self.rows and (self.rows > self.batch_size or self.rows % self.microbatches):
+      raise UserError("rows must be at most batch_size, and a multiple of microbatches.")
+    if self.microbatches > self.batch_size:
+      raise UserError("microbatches must be at most batch_size.")
     if self.steps and self.epochs:
       raise UserError("Give steps or epochs, not both.")
-    if self.patience and not self.keep_best:
-      raise UserError("patience needs keep_best, the metric to watch.")
+    if (self.patience or self.lower_is_better is not None) and not self.keep_best:
+      raise UserError("patience and lower_is_better need keep_best, the metric to watch.")
     if self.keep_best and not self.eval_every:
       raise UserError("keep_best needs eval_every, the steps between evaluations.")
 

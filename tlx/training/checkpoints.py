@@ -33,6 +33,7 @@ _CHECKSUMS, _PROGRESS = "checksums.json", "progress.json"
 class Progress:
   """What the loop remembers beside the train state."""
 
+  last_step: int
   step: int = 0
   tokens: int = 0
   seconds: float = 0.0
@@ -54,6 +55,9 @@ class Checkpoints:
 
   def steps(self) -> list[int]:
     return sorted(int(path.name) for path in self._folder.glob("*") if path.name.isdigit())
+
+  def any_saved(self) -> bool:
+    return bool(self.steps() or any(self._folder.glob("*.damaged.*")))
 
   def save(self, state: TrainState, progress: Progress) -> None:
     """Returns once the state is copied, and writes it in the background."""
@@ -107,6 +111,8 @@ class Checkpoints:
       raise UserError(f"{self._folder.parent} has no checkpoint yet. Let its training go on.")
     self._require_whole(steps[-1], _PROGRESS)
     best = self._progress(steps[-1]).best_step
+    if best is not None and best not in steps:
+      _log.warning("The best checkpoint, of step %d, is gone. The newest takes its place", best)
     return best if best in steps else steps[-1]
 
   def params(self, step: int, abstract: Params) -> Params:

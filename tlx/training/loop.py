@@ -36,7 +36,8 @@ class Loop:
   checkpoint_every: int = 500
   evaluate: Callable[[Params], Row] = lambda params: {}
   eval_every: int | None = None
-  keep_best: str | None = None  # a metric; lower is better if its name ends in "loss"
+  keep_best: str | None = None  # a metric
+  lower_is_better: bool | None = None  # by default, if its name ends in "loss"
   patience: int | None = None  # evaluations without a new best before stopping
   debug_nans: bool = False
 
@@ -117,7 +118,10 @@ class Loop:
     if self.keep_best is None:
       return progress
     value, best = results[self.keep_best], progress.best_value
-    sign = -1 if self.keep_best.endswith("loss") else 1
+    lower = (
+      self.keep_best.endswith("loss") if self.lower_is_better is None else self.lower_is_better
+    )
+    sign = -1 if lower else 1
     if np.isfinite(value) and (best is None or sign * (value - best) > 0):
       return replace(progress, best_step=progress.step, best_value=value, evaluations_since_best=0)
     return replace(progress, evaluations_since_best=progress.evaluations_since_best + 1)

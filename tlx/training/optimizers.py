@@ -1,14 +1,20 @@
 """Optimisers. Any function from `learning_rate` to an optax transformation will do as one."""
 
 import functools
+from collections.abc import Callable
+from typing import Any
 
 import optax
 
 from tlx.core import selectors
+from tlx.core.checks import checked
+
+Rate = float | Callable[[Any], Any]
 
 
+@checked
 def adamw(
-  learning_rate: optax.ScalarOrSchedule,
+  learning_rate: Rate,
   *,
   b1: float = 0.9,
   b2: float = 0.999,
@@ -23,8 +29,9 @@ def adamw(
   return optax.adamw(learning_rate, b1, b2, eps, weight_decay=weight_decay, mask=mask)
 
 
+@checked
 def adafactor(
-  learning_rate: optax.ScalarOrSchedule,
+  learning_rate: Rate,
   *,
   decay_exponent: float = 0.8,
   clip_rms: float = 1.0,
