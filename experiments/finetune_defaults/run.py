@@ -32,7 +32,7 @@ def split_banking77(data, out):
   return {"train": out / "train.csv", "eval": out / "validation.csv"}
 
 
-def main(out):
+def main(out, names):
   data = Path(os.environ["TLX_DATA_DIR"])
   out.mkdir(parents=True, exist_ok=True)
   topics = data / "sib200/eng_Latn"
@@ -42,18 +42,19 @@ def main(out):
     "banking77": split_banking77(data, out) | by_category | {"steps": 300},
     "sib200": {"train": topics / "train.tsv", "eval": topics / "dev.tsv"} | by_category,
     "sst2": sst2 | {"input": "sentence", "target": "label", "steps": 100},
+    "sst2-long": sst2 | {"input": "sentence", "target": "label", "steps": 1200},
   }
-  for name, job in jobs.items():
-    for optimizer, rate in SETTINGS:
+  for name in names or jobs:
+    for optimizer, rate in SETTINGS[-2:] if name.endswith("long") else SETTINGS:
       run = tlx.finetune(
         "google-t5/t5-small",
         out=out / f"{name}-{optimizer}-{rate}",
         learning_rate=rate,
         bindings=[f"Run.optimizer = @{optimizer}"],
-        **job,
+        **jobs[name],
       )
       print(name, optimizer, rate, run.metrics, flush=True)
 
 
 if __name__ == "__main__":
-  main(Path(sys.argv[1]))
+  main(Path(sys.argv[1]), sys.argv[2:])

@@ -38,6 +38,14 @@ def test_adafactor_follows_the_papers_algorithm():
       expected[name] = expected[name] + change
 
 
+def test_adafactor_agrees_with_optax_where_rows_have_no_gradient():
+  rng = np.random.default_rng(1)
+  params, grads = jnp.float32(rng.normal(size=(2, 200, 128)))
+  grads = grads.at[:150].set(0).at[:, 7].set(0)
+  ours, theirs = training.adafactor(0.01), optax.adafactor(0.01)
+  assert_close(*(each.update(grads, each.init(params), params)[0] for each in (ours, theirs)))
+
+
 def test_adamw_decays_kernels_only():
   params = {"dense": {"kernel": jnp.array(2.0)}, "norm": {"scale": jnp.array(2.0)}}
   optimizer = training.adamw(0.1, weight_decay=0.5)

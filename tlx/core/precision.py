@@ -39,6 +39,11 @@ def matmul(a: jax.Array, b: jax.Array, dtype: str, *, transpose_b: bool = False)
   return _bfloat16_matmul(a.astype(jnp.float32), b.astype(jnp.float32), transpose_b)
 
 
+def sum_of_squares(x: jax.Array) -> jax.Array:
+  """As a dot product, which unlike the squares is not first written out to memory."""
+  return jnp.tensordot(x, x, x.ndim, precision="highest")
+
+
 def _dot(
   a: jax.Array, b: jax.Array, a_axis: int, b_axis: int, precision: str | None = None
 ) -> jax.Array:

@@ -1,8 +1,9 @@
 """The learner, the train loop, optimisers, schedules and checkpoints."""
 
+from tlx.training.adam import adamw
+from tlx.training.factored import adafactor
 from tlx.training.learner import GradientLearner, Learner, TrainState
 from tlx.training.loop import Loop
-from tlx.training.optimizers import adafactor, adamw
 from tlx.training.schedules import constant, cosine_decay, inverse_sqrt, linear_decay
 
 __all__ = [

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import optax
 
 from tlx.core import selectors
+from tlx.core.precision import sum_of_squares
 from tlx.core.types import Batch, Context, Loss, Mean, Params
 
 Metrics = dict[str, Mean]
@@ -51,7 +52,7 @@ class GradientLearner:
 
   def step(self, state: TrainState, batch: Batch, key: jax.Array) -> tuple[TrainState, Metrics]:
     grads, metrics, model_state = self.gradients(state, batch, key)
-    norm = _norm(grads)
+    norm = jnp.sqrt(sum(map(sum_of_squares, jax.tree.leaves(grads))))
     if self.clip_norm:
       grads = optax.tree.scale(self.clip_norm / jnp.maximum(norm, self.clip_norm), grads)
     updates, optimizer = self.optimizer.update(grads, state.optimizer, state.trainable)
@@ -95,9 +96,3 @@ class GradientLearner:
     return jax.tree.map(
       lambda rows: rows.reshape(-1, self.microbatches, *rows.shape[1:])[:, index], batch
     )
-
-
-def _norm(tree: Params) -> jax.Array:
-  """By dot products, which unlike squares are not first written out to memory."""
-  squares = (jnp.tensordot(x, x, x.ndim, precision="highest") for x in jax.tree.leaves(tree))
-  return jnp.sqrt(sum(squares))
