@@ -76,7 +76,7 @@ data.table_task:
     ("trainer.Run.steps = 3", "'trainer' was not provided by an import"),
     ("runs.Run.steps = [3", "Cannot use"),
     ("runs.Run.steps = 'many'", "Run.steps must be a whole number or None"),
-    ("runs.Run.pack = 'False'", "pack must be True or False"),
+    ("runs.Run.remat = 'False'", "remat must be True or False"),
     ("runs.Run.optimizer = 'adamw'", "must be a function"),
     ("runs.Run.architecture = 't5-tiny'", "must be of type Architecture"),
     ("runs.Run.mesh = 'data=1'", "must be a dict"),

@@ -115,6 +115,7 @@ def test_a_run_may_go_further_with_other_logging_from_a_moved_file(finetune, rev
 def test_the_saved_config_repeats_and_resumes_the_run(finetune, tmp_path):
   run = finetune(seed=3, bindings=["Run.optimizer = @adamw", "adamw.weight_decay = 0.1"])
   config = run.folder / "config.gin"
+  assert "training.adamw.b2 = 0.999" in config.read_text()  # defaults are saved too
   assert weights(tlx.train(config, tmp_path / "again")) == weights(run)
   assert (tmp_path / "again/config.gin").read_text() == config.read_text()
   assert tlx.train(config, run.folder, steps=8).metrics == {"step": 8}

@@ -98,7 +98,7 @@ def pretrain(
     raise UserError(f"Unknown objective {objective!r}. {hint}")
   train, validation = ([_absolute(path) for path in as_list(paths)] for paths in (text, eval))
   lines = [
-    f"include 'recipes/{'from_scratch' if from_scratch else 'continued_pretraining'}.gin'",
+    "include 'recipes/pretraining.gin'",
     f"include 'objectives/{objective}.gin'",
     "runs.Run.data = @data.text_task()",
     *files.bindings("data.text_task", train=train, validation=validation, column=column),

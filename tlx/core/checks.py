@@ -30,11 +30,14 @@ def check_fields(settings: Any) -> None:
 
 
 def checked(function: _Function) -> _Function:
+  signature = inspect.signature(function)
+
   @functools.wraps(function)
   def call(*args: Any, **kwargs: Any) -> Any:
-    _check(function, dict(zip(inspect.signature(function).parameters, args, strict=False)) | kwargs)
+    _check(function, dict(zip(signature.parameters, args, strict=False)) | kwargs)
     return function(*args, **kwargs)
 
+  call.__signature__ = signature  # type: ignore[attr-defined]  # gin reads the defaults here
   return typing.cast(_Function, call)
 
 
