@@ -51,7 +51,7 @@ def main(out):
   train, test = write_tables(out)
   columns = {"input": "message", "target": "date"}
   before = tlx.eval(MODEL, data=test, **columns)
-  run = tlx.finetune(MODEL, train=train, eval=test, out=out / "run", steps=250, **columns)
+  run = tlx.finetune(MODEL, train=train, eval=test, out=out / "run", steps=150, **columns)
 
   print("\nDates found exactly, in 200 generated messages that training did not see:")
   print(f"  before fine-tuning: {before['accuracy']:.1%}")

@@ -39,12 +39,15 @@ def reporter(folder: Path, start: int, steps: int) -> Iterator[Callable[[Row], N
     step = int(row["step"])
     for name in row.keys() - {"step"}:
       events.add_scalar(name, row[name], step)
-    status = f"loss {row['loss']:.4g}, {row['tokens_per_second']:,.0f} tokens/s"
+    status = f"loss {row['loss']:.4g}"
+    if step > 1:  # the first step's time is compilation
+      status += f", {row['tokens_per_second']:,.0f} tokens/s"
     bar.set_postfix_str(status, refresh=False)
     bar.update(step - bar.n)
     if bar.disable and (time.monotonic() - last_line > _SECONDS_BETWEEN_LINES or step == steps):
       last_line, left = time.monotonic(), (steps - step) * row["seconds_per_step"]
-      _log.info("Step %d of %d: %s, %s left", step, steps, status, tqdm.format_interval(left))
+      status += f", {tqdm.format_interval(left)} left" if 1 < step < steps else ""
+      _log.info("Step %d of %d: %s", step, steps, status)
 
   with (
     path.open("a", buffering=1) as file,
