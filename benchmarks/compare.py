@@ -54,10 +54,10 @@ def tlx_command(python, workload, data):
   return [*start, "finetune", "google-t5/t5-small", *table]
 
 
-def time_tlx(python, workload, data, cache):
+def time_tlx(python, extra, workload, data, cache):
   batch_size, steps = WORKLOADS[workload]
   with tempfile.TemporaryDirectory() as scratch:
-    options = ["--batch-size", batch_size, "--steps", steps + 30, "--out", scratch]
+    options = ["--batch-size", batch_size, "--steps", 30 + steps, "--out", scratch, *extra]
     began = time.time()
     _, _, memory = measure([*tlx_command(python, workload, data), *options], TLX_CACHE_DIR=cache)
     log = Path(scratch, "metrics.jsonl")
@@ -77,7 +77,7 @@ def time_peer(workload, data, *options, **environment):
 def main():
   parser = argparse.ArgumentParser(description=__doc__)
   parser.add_argument("workloads", nargs="*", default=list(WORKLOADS))
-  parser.add_argument("--python", default=sys.executable, help="the interpreter that runs tlx")
+  parser.add_argument("--also", metavar="PYTHON", help="another interpreter with tlx, for SST-2")
   parser.add_argument("--rounds", type=int, default=3, help="turns that each side takes")
   args = parser.parse_args()
   if "TLX_DATA_DIR" not in os.environ:
@@ -85,29 +85,36 @@ def main():
   data, table = Path(os.environ["TLX_DATA_DIR"]), []
 
   for workload in args.workloads:
-    ours, theirs = [], []
-    with tempfile.TemporaryDirectory() as cache:
+    variants = {workload: (sys.executable, [])}
+    if workload == "sst2":
+      variants["sst2, AdamW"] = (sys.executable, ["-b", "Run.optimizer=@adamw"])
+      variants |= {"sst2, other Python": (args.also, [])} if args.also else {}
+    ours, theirs = {name: [] for name in variants}, []
+    with tempfile.TemporaryDirectory() as caches:
       for _ in range(args.rounds):
-        ours.append(time_tlx(args.python, workload, data, cache))
+        for name, variant in variants.items():
+          ours[name].append(time_tlx(*variant, workload, data, f"{caches}/{name}"))
         theirs.append(time_peer(workload, data, **PEER_ALLOCATOR))
-    speed, best = (statistics.median(run[0] for run in runs) for runs in (ours, theirs))
+    best = statistics.median(run[0] for run in theirs)
     plain = time_peer(workload, data, "--defaults")[0]
-    table.append(
-      {
-        "workload": workload,
-        "tlx tokens/s": round(speed),
-        "peer at its best": round(best),
-        "ratio": round(speed / best, 2),
-        "peer's defaults": round(plain),
-        "ratio to defaults": round(speed / plain, 2),
-        "tlx MiB": round(max(run[1] for run in ours)),
-        "peer MiB": round(max(run[1] for run in theirs)),
-        "first step, cold s": round(ours[0][2], 1),
-        "warm s": round(ours[-1][2], 1),
-      }
-    )
+    for name, runs in ours.items():
+      speed = statistics.median(run[0] for run in runs)
+      table.append(
+        {
+          "workload": name,
+          "tlx tokens/s": round(speed),
+          "peer at its best": round(best),
+          "ratio": round(speed / best, 2),
+          "peer's defaults": round(plain),
+          "ratio to defaults": round(speed / plain, 2),
+          "tlx MiB": round(max(run[1] for run in runs)),
+          "peer MiB": round(max(run[1] for run in theirs)),
+          "first step, cold s": round(runs[0][2], 1),
+          "warm s": round(runs[-1][2], 1),
+        }
+      )
   print(tabulate(table, "keys", tablefmt="github"))
-  seconds = statistics.median(measure([args.python, "-m", "tlx", "--help"])[1] for _ in range(5))
+  seconds = statistics.median(measure([sys.executable, "-m", "tlx", "--help"])[1] for _ in range(5))
   print(f"\ntlx --help: {seconds:.2f} s")
 
 

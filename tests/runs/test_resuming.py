@@ -92,7 +92,7 @@ def test_changed_settings_or_data_never_resume(finetune, interrupted, reviews, t
   before = snapshot(interrupted)
   other = write_csv(tmp_path / "other.csv", [("text", "label"), *sentiment_rows(64, seed=1)])
   for change, message in [
-    ({"learning_rate": 0.5}, "learning_rate was 0.01 and is now 0.5"),
+    ({"learning_rate": 0.5}, "learning_rate was 0.003 and is now 0.5"),
     ({"seed": 1}, "seed was 0"),
     ({"bindings": ["adafactor.clip_rms = 0.5"]}, "optimizer/clip_rms was 1"),
     ({"train": other}, "data/table/tokens was"),

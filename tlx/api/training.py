@@ -172,11 +172,12 @@ def _start_from(model: Place, from_scratch: bool) -> list[str]:
   if not isinstance(model, str | os.PathLike):
     raise UserError("Training starts from a name or a folder. Save a Model with tlx.export first.")
   name = os.fspath(model)
+  recipe = ["include 'recipes/from_scratch.gin'"] if from_scratch else []
   if Path(name).expanduser().is_dir():
     name = _absolute(name)
   elif name in files.choices("models"):
     if from_scratch:
-      return [f"include 'models/{name}.gin'"]
+      return [*recipe, f"include 'models/{name}.gin'"]
     if name.endswith("tiny") or "1.1" in name:
       raise UserError(f"{name} is a size, and has no weights. Add --from-scratch.")
-  return files.bindings("runs.Run", model=name, from_scratch=from_scratch)
+  return recipe + files.bindings("runs.Run", model=name, from_scratch=from_scratch)

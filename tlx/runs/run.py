@@ -39,7 +39,7 @@ class Run:
   loss: Callable[..., LossOutput] = objectives.text_to_text
   trainable: Selector = "*"
   optimizer: Callable[..., optax.GradientTransformation] = training.adafactor
-  learning_rate: float = 1e-2
+  learning_rate: float = 3e-3
   schedule: Schedule = training.linear_decay
   clip_norm: float | None = None
   dropout: float = 0.1
