@@ -2,6 +2,7 @@
 
 from typing import cast
 
+import chex
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
@@ -44,6 +45,8 @@ class EncoderDecoder(nn.Module):
     Segments number the examples in a row from 1, with 0 for padding, so an attention mask will do
     for unpacked rows. A `key` turns dropout on.
     """
+    chex.assert_equal_shape([inputs, input_segments])
+    chex.assert_equal_shape([targets, target_segments])
     seed = seed_from(key)
     memory = self.encode(inputs, input_segments, seed)
     return self.logits(self.decode(memory, targets, target_segments, seed))
