@@ -46,6 +46,8 @@ def image_episodes():
 
 
 def omniglot_func(dtype):
+  # Under these transforms the built-in batch norm gives a meta-gradient about 0.15% off, even in
+  # float64. A norm written out is exact but slower, so the peer keeps the built-in one.
   model, labels = convnet(), torch.arange(WAYS)
   weights = dict(model.named_parameters())
 
