@@ -16,6 +16,7 @@ __all__ = [  # noqa: F405
   "finetune",
   "inspect",
   "load",
+  "meta_train",
   "predict",
   "predict_file",
   "pretrain",

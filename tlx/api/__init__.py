@@ -1,6 +1,6 @@
 """What `import tlx` offers. Each command is one of these functions."""
 
-from tlx.api.training import Result, finetune, inspect, pretrain, train
+from tlx.api.training import Result, finetune, inspect, meta_train, pretrain, train
 from tlx.api.using import eval, export, load, predict, predict_file, score
 
 __all__ = [
@@ -10,6 +10,7 @@ __all__ = [
   "finetune",
   "inspect",
   "load",
+  "meta_train",
   "predict",
   "predict_file",
   "pretrain",

@@ -1,4 +1,4 @@
-"""The calls that train. `finetune` and `pretrain` write a gin config and go the way of `train`."""
+"""The calls that train. The others write a gin config and go the way of `train`."""
 
 import contextlib
 import dataclasses
@@ -11,12 +11,14 @@ from typing import Any
 import numpy as np
 
 from tlx.config import files, strict
-from tlx.core.errors import UserError, suggest
+from tlx.core.errors import UserError
 from tlx.core.types import Place
 from tlx.data.files import read_lines
 from tlx.runs import Run, inspection
 from tlx.runs.folder import RunFolder
 from tlx.runs.job import Job
+from tlx.runs.meta_job import MetaJob
+from tlx.runs.text_job import TextJob
 
 
 @dataclass(frozen=True)
@@ -41,7 +43,7 @@ def train(config: Place | Run, out: Place, bindings: Sequence[str] = (), **setti
     path = files.find(config)
     return _train(_read(path), out, bindings, settings, path)
   RunFolder(folder := Path(out).expanduser()).refuse_if_foreign()
-  return Result(folder, Job(_amended(config, bindings, settings)).train(folder))
+  return Result(folder, make_job(_amended(config, bindings, settings)).train(folder))
 
 
 def finetune(
@@ -54,6 +56,7 @@ def finetune(
   eval: Place | None = None,
   prefix: str | None = None,
   target_kind: str | None = None,
+  tuning: str = "full",
   from_scratch: bool = False,
   bindings: Sequence[str] = (),
   **settings: Any,
@@ -74,6 +77,7 @@ def finetune(
     target_kind=target_kind,
   )
   lines += ["runs.Run.data = @data.table_task()", *_start_from(model, from_scratch)]
+  lines.append(files.include("tuning", tuning, "tuning"))
   return _train(files.HEADER + "\n".join(lines), out, bindings, settings)
 
 
@@ -93,16 +97,51 @@ def pretrain(
 
   >>> tlx.pretrain("t5-tiny", from_scratch=True, text="corpus.txt", out="out/tiny", steps=1000)
   """
-  if objective not in files.choices("objectives"):
-    hint = suggest(objective, files.choices("objectives"))
-    raise UserError(f"Unknown objective {objective!r}. {hint}")
   train, validation = ([_absolute(path) for path in as_list(paths)] for paths in (text, eval))
   lines = [
     "include 'recipes/pretraining.gin'",
-    f"include 'objectives/{objective}.gin'",
+    files.include("objectives", objective, "objective"),
     "runs.Run.data = @data.text_task()",
     *files.bindings("data.text_task", train=train, validation=validation, column=column),
     *_start_from(model, from_scratch),
+  ]
+  return _train(files.HEADER + "\n".join(lines), out, bindings, settings)
+
+
+def meta_train(
+  model: Place,
+  *,
+  train: Place,
+  input: str | Sequence[str],
+  target: str,
+  out: Place,
+  eval: Place | None = None,
+  ways: int | None = None,
+  shots: int | None = None,
+  queries: int | None = None,
+  method: str = "maml",
+  tuning: str = "lora",
+  prefix: str | None = None,
+  from_scratch: bool = False,
+  bindings: Sequence[str] = (),
+  **settings: Any,
+) -> Result:
+  """Teaches a model to learn new classes from a few examples. `eval` must hold other classes.
+
+  >>> run = tlx.meta_train("google-t5/t5-small", train="train.csv", eval="dev.csv",
+  ...                      input="text", target="label", ways=5, shots=1, out="out/meta")
+  >>> tlx.adapt(run, support="few.csv", input="text", target="label", out="out/new")
+  """
+  table = {"train": _absolute(train), "validation": eval and _absolute(eval), "prefix": prefix}
+  lines = [
+    "include 'recipes/meta_training.gin'",
+    files.include("meta", method, "method"),
+    files.include("tuning", tuning, "tuning"),
+    "runs.Run.data = @data.FewShot()",
+    "data.FewShot.examples = @data.labelled_table()",
+    *files.bindings("data.FewShot", ways=ways, shots=shots, queries=queries),
+    *files.bindings("data.labelled_table", inputs=as_list(input), target=target, **table),
+    *_start_from(model, from_scratch, recipe=False),
   ]
   return _train(files.HEADER + "\n".join(lines), out, bindings, settings)
 
@@ -112,10 +151,14 @@ def inspect(
 ) -> inspection.Inspection:
   """What a run would train on: decoded examples, task shares, epochs and parameter counts."""
   if isinstance(config, Run):
-    return inspection.inspect(Job(_amended(config, bindings, settings)), examples)
+    return inspection.inspect(make_job(_amended(config, bindings, settings)), examples)
   path = files.find(config)
   with _configured(_read(path), bindings, settings, path) as (job, _):
     return inspection.inspect(job, examples)
+
+
+def make_job(run: Run) -> Job:
+  return MetaJob(run) if run.method else TextJob(run)
 
 
 def as_list(value: Any) -> list[Any]:
@@ -144,12 +187,11 @@ def _configured(
   written = {name: value for name, value in settings.items() if files.is_literal(value)}
   objects = {name: value for name, value in settings.items() if name not in written}
   overrides = [*files.bindings("runs.Run", **written), *as_list(bindings)]
-  overrides += [f"runs.Run.{name} = None" for name in objects]
   for given, other in (("steps", "epochs"), ("epochs", "steps")):
     if written.get(given) and not written.get(other):  # replaces the length that a file sets
       overrides.append(f"runs.Run.{other} = None")
-  with strict.parsed(text, overrides, path) as config:
-    job = Job(config.build(**objects))
+  with strict.parsed(text, overrides, path, objects) as config:
+    job = make_job(config.build())
     config.check()
     yield job, config
 
@@ -168,16 +210,16 @@ def _absolute(path: Place) -> str:
   return str(Path(path).expanduser().absolute())
 
 
-def _start_from(model: Place, from_scratch: bool) -> list[str]:
+def _start_from(model: Place, from_scratch: bool, recipe: bool = True) -> list[str]:
   if not isinstance(model, str | os.PathLike):
     raise UserError("Training starts from a name or a folder. Save a Model with tlx.export first.")
   name = os.fspath(model)
-  recipe = ["include 'recipes/from_scratch.gin'"] if from_scratch else []
-  if Path(name).expanduser().is_dir():
+  lines = ["include 'recipes/from_scratch.gin'"] if from_scratch and recipe else []
+  if Path(name).expanduser().exists():
     name = _absolute(name)
   elif name in files.choices("models"):
     if from_scratch:
-      return [*recipe, f"include 'models/{name}.gin'"]
+      return [*lines, f"include 'models/{name}.gin'"]
     if name.endswith("tiny") or "1.1" in name:
       raise UserError(f"{name} is a size, and has no weights. Add --from-scratch.")
-  return recipe + files.bindings("runs.Run", model=name, from_scratch=from_scratch)
+  return lines + files.bindings("runs.Run", model=name, from_scratch=from_scratch)

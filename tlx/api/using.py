@@ -25,7 +25,8 @@ from tlx.evaluation import SplitEvaluator, by_task
 from tlx.inference import Decoding
 from tlx.models import Execution, Model, Template, huggingface
 from tlx.models.usage import spell_labels
-from tlx.runs.folder import make_folder, open_model, refuse_unless_empty
+from tlx.runs.folder import make_folder, refuse_unless_empty
+from tlx.runs.opening import open_model
 
 Input = str | Sequence[str]
 """A text, or one text for each of the columns that the model was tuned on."""

@@ -11,7 +11,7 @@ _PACKAGE = Path(__file__).parents[1]
 PACKAGED = _PACKAGE / "gin" if (_PACKAGE / "gin").is_dir() else _PACKAGE.parent / "gin"
 """Inside the package when installed, and beside it in a checkout."""
 
-MODULES = ("data", "inference", "models", "objectives", "runs", "training")
+MODULES = ("data", "inference", "meta", "models", "objectives", "runs", "training", "tuning")
 HEADER = "from __gin__ import dynamic_registration\n" + "".join(
   f"from tlx import {module}\n" for module in MODULES
 )
@@ -27,6 +27,13 @@ def find(name: str | os.PathLike[str]) -> Path:
 
 def choices(folder: str) -> list[str]:
   return sorted(path.stem for path in (PACKAGED / folder).glob("*.gin"))
+
+
+def include(folder: str, name: str, kind: str) -> str:
+  """The line that includes a packaged file, such as the objective `name`."""
+  if name not in choices(folder):
+    raise UserError(f"Unknown {kind} {name!r}. {suggest(name, choices(folder))}")
+  return f"include '{folder}/{name}.gin'"
 
 
 def bindings(configurable: str, **values: Any) -> list[str]:

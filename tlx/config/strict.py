@@ -11,7 +11,7 @@ import os
 import re
 import sys
 import tokenize
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 from unittest import mock
@@ -21,8 +21,8 @@ from gin import config as tables
 
 from tlx.config import files
 from tlx.core.errors import RunError, UserError, suggest
-from tlx.core.fingerprints import BOUND_SETTINGS, describe
-from tlx.runs import Run
+from tlx.core.fingerprints import BOUND_ARGUMENTS, BOUND_SETTINGS, describe
+from tlx.runs.run import Run, default_optimizer
 
 _open_text = functools.partial(open, encoding="utf-8-sig")
 _MACRO = "gin.macro"
@@ -32,9 +32,15 @@ _Key = tuple[str, str, str]  # and an argument
 
 @contextlib.contextmanager
 def parsed(
-  text: str, overrides: Sequence[str] = (), path: Path | None = None
+  text: str,
+  overrides: Sequence[str] = (),
+  path: Path | None = None,
+  objects: Mapping[str, Any] | None = None,
 ) -> Iterator["Config"]:
-  """Gin's bindings hold inside this context, since a loss reads its own only when it is called."""
+  """Gin's bindings hold inside this context, since a loss reads its own only when it is called.
+
+  `objects` are settings of the run that gin cannot write, such as a notebook's functions.
+  """
   beside = [str(path.parent.absolute())] if path else []
   with (
     mock.patch.object(tables, "_LOCATION_PREFIXES", [*beside, "", str(files.PACKAGED)]),
@@ -43,7 +49,7 @@ def parsed(
   ):
     gin.clear_config()
     try:
-      yield Config(text, overrides, str(path or "the configuration"))
+      yield Config(text, overrides, str(path or "the configuration"), objects or {})
     except (UserError, RunError) as error:
       kind = UserError if isinstance(error, UserError) else RunError
       raise kind(_without_gins_trail(error)) from error
@@ -52,24 +58,29 @@ def parsed(
 
 
 class Config:
-  def __init__(self, text: str, overrides: Sequence[str], name: str) -> None:
+  def __init__(
+    self, text: str, overrides: Sequence[str], name: str, objects: Mapping[str, Any]
+  ) -> None:
     _parse("include 'defaults.gin'", "the defaults")
     _parse(text, name)
-    self._from_python: list[str] = []
+    self._objects, self._default_optimizer = objects, None
     self._root = tables._inverse_lookup(Run).selector
     # Blank lines in place of includes, whose unused bindings are no error.
     own = _bindings_of(re.sub(r"(?m)^include\s.*$", "", text), name)
     self._own = {key: (value, name) for key, value in own.items()}
+    self._choose_optimizer()
     reached_before = self._reachable()
 
     given: dict[_Key, tuple[Any, str]] = {}
-    for override in overrides:
+    # None retires what the files bind to a setting that is given as an object.
+    for override in [*overrides, *(f"runs.Run.{name} = None" for name in objects)]:
       where, line = f"-b {override!r}", _imports() + _with_modules(override.strip())
       for key, value in _bindings_of(line, where).items():
         if key in given:
           raise UserError(f"{_show(key)} is given twice, as an option or with -b. Give it once.")
         given[key] = (value, where)
       _parse(line, where)
+    self._choose_optimizer()
     self._reached = self._reachable()
     # An override may leave some of the file's bindings with nothing to do. That is its purpose.
     retired = reached_before - self._reached
@@ -80,12 +91,8 @@ class Config:
         raise UserError(f"The macro %{macro} has no value. {self._macro_hint(macro)}".strip())
     self._note_bound_settings()
 
-  def build(self, **values: Any) -> Run:
-    """The run. `values` are for what gin cannot write, such as a notebook's functions.
-
-    Each should have been overridden with None, which retires what the files bind to it.
-    """
-    self._from_python = sorted(values)
+  def build(self) -> Run:
+    values = dict(self._objects)
     for name in values:
       self._own.pop(("", self._root, name), None)
       tables._CONFIG["", self._root].pop(name, None)
@@ -126,7 +133,7 @@ class Config:
     lines = tables._config_str(effective, max_line_length=100).splitlines()
     lines = [line for line in lines if not line.startswith("#")]
     # An unset macro, so that running this file asks for the value and does not take a default.
-    missing = [name for name in self._from_python if name != "callbacks"]
+    missing = [name for name in sorted(self._objects) if name != "callbacks"]
     lines += [f"runs.Run.{name} = %{name.upper()}_GIVEN_IN_PYTHON" for name in missing]
     return "\n".join(lines).strip() + "\n"
 
@@ -139,6 +146,15 @@ class Config:
       for argument, value in bound.items()
       if _describe(value) != _literal_defaults(tables._REGISTRY[node[1]]).get(argument, ...)
     }
+
+  def _choose_optimizer(self) -> None:
+    """Refers to the default unless the user chose one, so that its bindings reach it."""
+    bound = tables._CONFIG["", self._root]
+    if bound.get("optimizer") is self._default_optimizer and "optimizer" not in self._objects:
+      adds = any({**bound, **self._objects}.get(name) for name in ("tuner", "method"))
+      name = default_optimizer(adds).__name__
+      _parse(f"{files.HEADER}runs.Run.optimizer = @training.{name}", "the defaults")
+      self._default_optimizer = bound["optimizer"]
 
   def _effective(self) -> dict[_Node, dict[str, Any]]:
     called = tables._OPERATIVE_CONFIG
@@ -180,6 +196,20 @@ class Config:
         noted = vars(configurable.wrapper).setdefault(BOUND_SETTINGS, {})
         noted.clear()
         noted.update(_literal_defaults(configurable) | settings)
+    for reference in tables.iterate_references(list(tables._CONFIG.values())):
+      if not reference.evaluate and inspect.isfunction(reference.scoped_configurable_fn):
+        bound = tables._get_bindings(reference.configurable.selector, reference.scopes)
+        arguments = {name: _expanded(value) for name, value in bound.items()}
+        setattr(reference.scoped_configurable_fn, BOUND_ARGUMENTS, arguments)
+
+
+def _expanded(value: Any) -> Any:
+  """A macro's value, or a function in place of a reference to it."""
+  if not isinstance(value, tables.ConfigurableReference):
+    return value
+  if value.configurable.selector == _MACRO:
+    return _expanded(tables._CONFIG.get(value.config_key, {}).get("value"))
+  return value if value.evaluate else value.scoped_configurable_fn
 
 
 def _literal_defaults(configurable: Any) -> dict[str, Any]:

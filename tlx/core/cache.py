@@ -1,7 +1,10 @@
 """Where tlx keeps what it can make again, and how it writes files that a kill cannot tear."""
 
+import contextlib
 import os
+from collections.abc import Iterator
 from pathlib import Path
+from typing import BinaryIO
 
 import jax
 
@@ -27,10 +30,17 @@ def keep_compiled_programs() -> None:
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.05)
 
 
-def write_atomically(path: Path, text: str) -> None:
+@contextlib.contextmanager
+def replacing(path: Path) -> Iterator[BinaryIO]:
+  """A file that takes the place of `path` once it is whole."""
   partial = path.with_name(f".{path.name}.{os.getpid()}{PARTIAL}")
-  with partial.open("w", encoding="utf-8") as file:
-    file.write(text)
+  with partial.open("wb") as file:
+    yield file
     file.flush()
     os.fsync(file.fileno())
   partial.replace(path)
+
+
+def write_atomically(path: Path, text: str) -> None:
+  with replacing(path) as file:
+    file.write(text.encode())

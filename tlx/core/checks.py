@@ -47,6 +47,18 @@ def require_at_least(minimum: int, **counts: int | None) -> None:
       raise UserError(f"{name} must be at least {minimum}, not {count!r}.")
 
 
+def require_positive(**values: float | None) -> None:
+  for name, value in values.items():
+    if value is not None and value <= 0:
+      raise UserError(f"{name} must be above 0, not {value!r}.")
+
+
+def require_share(**values: float) -> None:
+  for name, value in values.items():
+    if not 0 <= value < 1:
+      raise UserError(f"{name} must be at least 0 and below 1, not {value}.")
+
+
 def require_seed(seed: int) -> None:
   if not 0 <= seed < 2**31:
     raise UserError(f"seed must be from 0 to 2**31 - 1, not {seed}.")

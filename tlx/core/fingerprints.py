@@ -21,6 +21,9 @@ from tlx.core.cache import cache_dir, write_atomically
 BOUND_SETTINGS = "tlx_bound_settings"
 """The attribute under which a configuration system notes what it passes to a function."""
 
+BOUND_ARGUMENTS = "tlx_bound_arguments"
+"""The same for one reference to a function, within its scope."""
+
 _LARGE = 2**24
 
 

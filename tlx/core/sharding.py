@@ -46,8 +46,12 @@ def by_logical_axes(mesh: Mesh, shape: Sequence[int], axes: Sequence[str]) -> Na
   return NamedSharding(mesh, PartitionSpec(*map(place, shape, axes)))
 
 
-def like_params(mesh: Mesh, tree: Any, params: Any) -> Any:
-  """Shardings for optimiser state: a leaf with a parameter's path and shape lies as that does."""
+def of(tree: Any) -> Any:
+  return jax.tree.map(lambda leaf: leaf.sharding, tree)
+
+
+def placed_like(mesh: Mesh, tree: Any, params: Any) -> Any:
+  """`tree`'s shapes with shardings: a leaf with a parameter's path and shape lies as that does."""
   by_path = dict(jax.tree.leaves_with_path(params))
 
   def sharding(path: tuple[Any, ...], leaf: Any) -> NamedSharding:
@@ -57,7 +61,10 @@ def like_params(mesh: Mesh, tree: Any, params: Any) -> Any:
         return param.sharding
     return replicated(mesh)
 
-  return jax.tree.map_with_path(sharding, tree)
+  return jax.tree.map_with_path(
+    lambda path, leaf: jax.ShapeDtypeStruct(leaf.shape, leaf.dtype, sharding=sharding(path, leaf)),
+    tree,
+  )
 
 
 def row_shards(mesh: Mesh) -> int:

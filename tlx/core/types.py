@@ -9,6 +9,7 @@ from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 
 Place = str | os.PathLike[str]
 
@@ -25,6 +26,12 @@ class Mean(NamedTuple):
   total: jax.Array
   weight: jax.Array
 
+  @property
+  def value(self) -> jax.Array:
+    """Over every example; 0 if all are padding."""
+    weight = jnp.sum(self.weight)
+    return jnp.sum(self.total) / jnp.where(weight > 0, weight, 1)
+
 
 class Context(NamedTuple):
   """What a loss may need besides its parameters and batch."""
@@ -33,6 +40,10 @@ class Context(NamedTuple):
   step: jax.Array | int = 0
   frozen: Params | None = None  # an argument, since a closure would bake them into the program
   state: Any = None  # mutable model state, such as batch statistics
+
+  def fold(self, number: jax.Array | int) -> "Context":
+    """The same, with an unrelated key for each `number`."""
+    return self if self.key is None else self._replace(key=jax.random.fold_in(self.key, number))
 
 
 class LossOutput(NamedTuple):

@@ -33,11 +33,11 @@ def loose(label: str) -> str:
   return re.sub(r"^(-?\d+)\.0+$", r"\1", " ".join(label.casefold().split()))
 
 
-def refuse_near_twins(labels: Sequence[str], where: object) -> None:
+def refuse_near_twins(labels: Sequence[str], where: object, remedy: str) -> None:
   first_spelling: dict[str, str] = {}
   for label in labels:
     if (twin := first_spelling.setdefault(loose(label), label)) != label:
       raise UserError(
         f"{where} has both {twin!r} and {label!r} as labels. If they mean the same, spell them "
-        "alike. If they differ, say so with --target-kind labels."
+        f"alike. If they differ, {remedy}."
       )

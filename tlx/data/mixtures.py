@@ -49,6 +49,10 @@ class Mixture:
     return {name: rates[name] / sum(rates.values()) for name in sizes}
 
 
+def as_mixture(tasks: Task | Mixture) -> Mixture:
+  return tasks if isinstance(tasks, Mixture) else Mixture([tasks])
+
+
 def apportion(total: int, shares: Sequence[float]) -> list[int]:
   """How many of a stream's first `total` examples each task gives.
 

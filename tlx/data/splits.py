@@ -72,9 +72,9 @@ class Split:
         index -= size
     return self._finish(Examples.concatenate(parts), start)
 
-  def take(self, indices: np.ndarray) -> Examples:
-    """Examples by their ascending places in the source, with the same noise each time."""
-    return self._finish(self._gather(self.stored, indices), 0)
+  def take(self, indices: np.ndarray, rng: np.random.Generator | None = None) -> Examples:
+    """Examples by their ascending places in the source. With no `rng`, the noise is always the same."""
+    return self._finish(self._gather(self.stored, indices), int(rng.integers(2**31)) if rng else 0)
 
   def answers(self) -> list[list[str]]:
     return [answers for stored in self.stored for answers in stored.answers()]
@@ -95,9 +95,8 @@ class Split:
 
   @property
   def answer_room(self) -> int:
-    """Enough new tokens for an answer: half as many again as the longest target, rounded up."""
     longest = max((targets.max(initial=0) for _, targets in self.stored_lengths()), default=128)
-    return min(16 * math.ceil(1.5 * longest / 16), self._lengths.targets)
+    return min(room_for(longest), self._lengths.targets)
 
   @property
   def unknown_share(self) -> float:
@@ -201,7 +200,22 @@ class Split:
     for length in np.unique(windows.lengths):  # a shard's last window is shorter
       tokens_NL = windows.take(np.flatnonzero(windows.lengths == length)).values.reshape(-1, length)
       parts.append(objective(tokens_NL, rng, self._tokenizer))
-    corrupted = Examples.concatenate(parts)
+    corrupted = Examples.concatenate(parts).take(np.argsort(windows.lengths, stable=True).argsort())
     if (longest := corrupted.targets.lengths.max()) > limits.targets:
       raise UserError(f"{objective} needs a target_length of at least {longest}.")
     return corrupted
+
+
+def open_splits(
+  tasks: Sequence[Task], name: str, tokenizer: Tokenizer, lengths: Lengths
+) -> dict[str, Split]:
+  """Of the tasks that have such a split. Whatever they lose is logged."""
+  splits = {task.name: Split(task, name, tokenizer, lengths) for task in tasks if task.source(name)}
+  for split in splits.values():
+    split.report()
+  return splits
+
+
+def room_for(longest_target: int) -> int:
+  """Enough new tokens for an answer: half as many again, rounded up."""
+  return 16 * math.ceil(1.5 * longest_target / 16)

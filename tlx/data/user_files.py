@@ -1,6 +1,7 @@
 """Tasks made from a user's own table or text."""
 
 import collections
+import dataclasses
 import logging
 from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
@@ -41,16 +42,13 @@ def table_task(
   `target_kind` says whether the targets are a closed set of "labels" or free "text". By default
   the training file decides.
   """
-  inputs = [inputs] if isinstance(inputs, str) else list(inputs)
   if target_kind not in TARGET_KINDS:
     raise UserError(f"Unknown target kind {target_kind!r}. {suggest(target_kind, TARGET_KINDS)}")
-  if target.casefold() in map(str.casefold, inputs):
-    raise UserError(f"The column {target!r} is both an input and the target. Drop it from inputs.")
   named = {"train": train, "validation": validation}
   files = {split: existing_file(path) for split, path in named.items() if path}
-  if not files or not inputs:
-    raise UserError("A table task needs a file and at least one input column.")
-  columns, first = (*inputs, target), next(iter(files.values()))
+  if not files:
+    raise UserError("A table task needs a file.")
+  columns, first = _columns(inputs, target), next(iter(files.values()))
 
   if labels and train and (others := _targets(first, target, labels) - set(labels)):
     raise UserError(
@@ -60,17 +58,31 @@ def table_task(
     labels = sorted({row[-1] for row in read_columns(first, columns)} - {""})
   elif labels is None and target_kind == "auto":
     labels = labels_lib.find_labels(read_columns(first, columns))
-    labels_lib.refuse_near_twins(labels or (), first)
+    labels_lib.refuse_near_twins(labels or (), first, "say so with --target-kind labels")
   if labels and validation:
     _report_unseen_labels(files["validation"], target, labels)
   _log.info("Targets are %s", f"labels ({len(labels)}: {listing(labels)})" if labels else "text")
 
   if metrics is None:
     metrics = ("accuracy", "macro_f1") if labels else ("accuracy", "bleu", "rouge")
+  task = rows_task(files, inputs, target, prefix=prefix, labels=labels)
+  return dataclasses.replace(task, name=name, metrics=metrics)
+
+
+def rows_task(
+  files: Mapping[str, Path],
+  inputs: str | Sequence[str],
+  target: str,
+  *,
+  prefix: str = "",
+  labels: Sequence[str] | None = None,
+) -> Task:
+  """The rows of a table for each split, with nothing guessed from them."""
+  columns = _columns(inputs, target)
   read = partial(_table_examples, columns=columns, labels=labels)
   shards = {split: [Shard(partial(read, path), [path])] for split, path in files.items()}
-  template = Template.for_columns(inputs, prefix)
-  return Task(name, partial(_shards_of, shards), template=template, labels=labels, metrics=metrics)
+  template = Template.for_columns(columns[:-1], prefix)
+  return Task("table", partial(_shards_of, shards), template=template, labels=labels)
 
 
 @checked
@@ -88,6 +100,15 @@ def text_task(
     files = map(existing_file, paths if isinstance(paths, list | tuple) else [cast(Place, paths)])
     shards[split] = [Shard(partial(_documents, path, column), [path]) for path in files]
   return Task(name, partial(_shards_of, shards), objective=objective)
+
+
+def _columns(inputs: str | Sequence[str], target: str) -> tuple[str, ...]:
+  inputs = [inputs] if isinstance(inputs, str) else inputs
+  if not inputs:
+    raise UserError("A table task needs at least one input column.")
+  if target.casefold() in map(str.casefold, inputs):
+    raise UserError(f"The column {target!r} is both an input and the target. Drop it from inputs.")
+  return (*inputs, target)
 
 
 def _shards_of(shards: Mapping[str, Sequence[Shard]], split: str) -> Sequence[Shard]:

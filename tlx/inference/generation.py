@@ -18,17 +18,18 @@ from tlx.inference.search import Decoding
 from tlx.layers.transformer import Cache
 from tlx.models.encoder_decoder import EncoderDecoder
 from tlx.models.model import Model
+from tlx.models.tokenizer import Tokenizer
 from tlx.models.usage import spell_labels
 
 _log = logging.getLogger(__name__)
 
 
-def encode_inputs(model: Model, texts: Sequence[str]) -> Ragged:
-  """Tokens within the model's input length. Whatever is lost is logged."""
-  tokens, limit = model.tokenizer.encode(texts), model.usage.input_length
+def encode_inputs(tokenizer: Tokenizer, texts: Sequence[str], limit: int) -> Ragged:
+  """Tokens of at most `limit` for each text. Whatever is lost is logged."""
+  tokens = tokenizer.encode(texts)
   if cut := np.count_nonzero(tokens.lengths > limit):
     _log.warning("%d of %d inputs are cut short, to %d tokens", cut, len(tokens), limit)
-  if unknown := np.count_nonzero(tokens.values == model.tokenizer.unknown_id):
+  if unknown := np.count_nonzero(tokens.values == tokenizer.unknown_id):
     _log.warning("Unknown tokens, for text that the vocabulary cannot spell: %d", unknown)
   return tokens.truncate(limit)
 

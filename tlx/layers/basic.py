@@ -23,19 +23,29 @@ def normal(deviation: float, *axes: str) -> Any:
 
 
 class Dense(nn.Module):
-  """A projection without bias, whose weights start with variance `gain² / fan-in`."""
+  """A projection whose weights start with variance `gain² / fan-in`.
+
+  A tuner may put in the kernel's place any pytree that has `project(x, dtype)`.
+  """
 
   features: int
   axes: tuple[str, str]
   dtype: str = "float32"
   gain: float = 1.0
+  bias: bool = False
 
   @nn.compact
   def __call__(self, x: jax.Array) -> jax.Array:
     fan_in = x.shape[-1]
     init = normal(self.gain * fan_in**-0.5, *self.axes)
-    kernel = self.param("kernel", init, (fan_in, self.features))
-    return matmul(x.reshape(-1, fan_in), kernel, self.dtype).reshape(*x.shape[:-1], self.features)
+    kernel, rows = self.param("kernel", init, (fan_in, self.features)), x.reshape(-1, fan_in)
+    if hasattr(kernel, "project"):
+      y = kernel.project(rows, self.dtype)
+    else:
+      y = matmul(rows, kernel, self.dtype)
+    if self.bias:
+      y += self.param("bias", nn.initializers.zeros, (self.features,))
+    return y.reshape(*x.shape[:-1], self.features)
 
 
 class Embedding(nn.Module):

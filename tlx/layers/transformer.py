@@ -7,6 +7,7 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
+from tlx.core.errors import UserError
 from tlx.core.types import Params
 from tlx.layers.attention import KeyValues, segment_mask
 from tlx.layers.dropout import Dropout, Seed, fold, own_seed
@@ -137,6 +138,10 @@ class Stack(nn.Module):
     layer_seeds = None if seed is None else fold(own_seed(self, seed), jnp.arange(self.layers))
     x_BLD = self.drop_input(x_BLD, seed)
     if self.scan:
+      if len(set(map(jax.tree.structure, self._layer_params()))) > 1:
+        raise UserError(
+          "scan_layers needs layers that are alike. Give a tuner the same targets in each."
+        )
       stacked = jax.tree.map(lambda *leaves: jnp.stack(leaves), *self._layer_params())
       x_BLD, _ = jax.lax.scan(
         lambda x, layer: apply(layer[0], x, view, layer[1]), x_BLD, (stacked, layer_seeds)

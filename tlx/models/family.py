@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple, Protocol, Self, runtime_checkable
 
-from tlx.core.errors import UserError
+from tlx.core.checks import require_share
 from tlx.models.encoder_decoder import EncoderDecoder
 
 
@@ -18,8 +18,7 @@ class Execution:
   scan: bool = False
 
   def __post_init__(self) -> None:
-    if not 0 <= self.dropout < 1:
-      raise UserError(f"dropout must be at least 0 and below 1, not {self.dropout}.")
+    require_share(dropout=self.dropout)
 
 
 class Tensor(NamedTuple):

@@ -84,7 +84,7 @@ def from_scratch(architecture: Architecture, tokenizer: Tokenizer, seed: int) ->
     )
 
   def read(abstract: Params) -> Params:
-    shardings = jax.tree.map(lambda leaf: leaf.sharding, abstract)
+    shardings = sharding.of(abstract)
     init = jax.jit(lambda key: nn.unbox(_init(architecture, key)), out_shardings=shardings)
     return init(jax.random.key(seed))
 

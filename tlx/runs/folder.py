@@ -1,7 +1,6 @@
-"""The run folder. Loading one for use reads only JSON and arrays."""
+"""The run folder."""
 
 import contextlib
-import dataclasses
 import fcntl
 import functools
 import json
@@ -15,12 +14,14 @@ from typing import Any
 from tlx.core import selectors
 from tlx.core.cache import PARTIAL, write_atomically
 from tlx.core.errors import UserError, listing
-from tlx.models import Tokenizer, Usage, huggingface
-from tlx.models.model import Origin
-from tlx.training.checkpoints import FORMAT_VERSION, Checkpoints, check_format
+from tlx.core.types import Params
+from tlx.models import Tokenizer
+from tlx.runs.adapters import write_adapter
+from tlx.runs.saved import Saved
+from tlx.training.checkpoints import Checkpoints, check_format
 
 _log = logging.getLogger(__name__)
-RECORD = "run.json"
+RECORD, RESULTS = "run.json", "results.json"
 
 
 def refuse_unless_empty(folder: Path, advice: str) -> None:
@@ -57,7 +58,9 @@ class RunFolder:
       refuse_unless_empty(self.path, "Choose a new or empty folder for the run.")
 
   @contextlib.contextmanager
-  def claim(self, origin: Origin, identity: Mapping[str, Any]) -> Iterator[None]:
+  def claim(
+    self, record: Mapping[str, Any], tokenizer: Tokenizer | None, identity: Mapping[str, Any]
+  ) -> Iterator[None]:
     """Locks the folder, and makes it this run's or checks that it is."""
     make_folder(self.path)
     lock = os.open(self.path, os.O_RDONLY)
@@ -67,10 +70,10 @@ class RunFolder:
       except BlockingIOError as error:
         raise UserError(f"Another run is writing {self.path}. Stop it, or wait.") from error
       self.refuse_if_foreign()
-      if (record := self.record()) and self.checkpoints().any_saved():
-        self._refuse_changes(record["identity"], json.loads(json.dumps(identity)))
+      if (found := self.record()) and self.checkpoints().any_saved():
+        self._refuse_changes(found["identity"], json.loads(json.dumps(identity)))
       else:  # with nothing saved there is nothing to lose, and the user may be mending a setting
-        self._begin(origin, identity)
+        self._begin({**record, "identity": identity}, tokenizer)
       yield
     finally:
       os.close(lock)
@@ -78,38 +81,38 @@ class RunFolder:
   def checkpoints(self, keep: int = 2) -> Checkpoints:
     return Checkpoints(self.path / "checkpoints", keep)
 
-  def origin(self) -> Origin | None:
+  def saved(self) -> Saved | None:
     """The trained model, if this is a run."""
     if (record := self.record()) is None:
       return None
     checkpoints = self.checkpoints()
     step = checkpoints.step_for_use()
-    if not (self.path / "results.json").exists():
+    if not (self.path / RESULTS).exists():
       _log.warning(
         "%s has not finished training. Its checkpoint of step %d is used", self.path, step
       )
-    return Origin(
+    reads_text = "model_type" in record
+    return Saved(
       f"{self.path}, step {step}",
-      huggingface.family_of(record["model_type"], self.path)(**record["architecture"]),
-      Tokenizer(self.path / "tokenizer", record["model_type"]),
+      record,
+      Tokenizer(self.path / "tokenizer", record["model_type"]) if reads_text else None,
       functools.partial(checkpoints.params, step),
       lambda: checkpoints.checksums(step),
-      Usage.from_json(record["usage"]),
     )
 
-  def _begin(self, origin: Origin, identity: Mapping[str, Any]) -> None:
-    record = {
-      "tlx_format_version": FORMAT_VERSION,
-      "weights_from": origin.name,
-      "model_type": origin.architecture.model_type,
-      "architecture": dataclasses.asdict(origin.architecture),
-      "usage": dataclasses.asdict(origin.usage),
-      "identity": identity,
-    }
+  def finish(self, results: Mapping[str, float], trained: Params) -> None:
+    """Writes the adapter, if the run has a frozen base, and then the results."""
+    if (record := self.record()) and record.get("base"):
+      del record["identity"]
+      write_adapter(self.path, record, trained)
+    write_atomically(self.path / RESULTS, json.dumps(results, indent=2) + "\n")
+
+  def _begin(self, record: Mapping[str, Any], tokenizer: Tokenizer | None) -> None:
     write_atomically(self.path / RECORD, json.dumps(record, indent=2) + "\n")
     shutil.rmtree(self.path / "tokenizer", ignore_errors=True)
-    make_folder(self.path / "tokenizer")
-    origin.tokenizer.save(self.path / "tokenizer")
+    if tokenizer:
+      make_folder(self.path / "tokenizer")
+      tokenizer.save(self.path / "tokenizer")
 
   def _refuse_changes(self, saved: dict[str, Any], wanted: dict[str, Any]) -> None:
     old, new = selectors.flatten(saved), selectors.flatten(wanted)
@@ -123,15 +126,3 @@ class RunFolder:
         f"{self.path} holds a run with other settings or data: {listing(changes, 4)}. To resume "
         "it, undo that. To start afresh, choose a new folder."
       )
-
-
-def open_model(name: str) -> Origin:
-  """A hub name, a Hugging Face folder or a run folder."""
-  origin = RunFolder(Path(name).expanduser()).origin()
-  return origin or huggingface.open_folder(huggingface.locate(name), name)
-
-
-def open_tokenizer(name: str) -> Tokenizer:
-  """A model's tokenizer, without fetching its weights."""
-  origin = RunFolder(Path(name).expanduser()).origin()
-  return origin.tokenizer if origin else Tokenizer(huggingface.locate(name, weights=False))

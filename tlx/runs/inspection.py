@@ -8,7 +8,7 @@ from tabulate import tabulate
 
 from tlx.core import selectors
 from tlx.data.packing import real_tokens
-from tlx.runs.job import Job
+from tlx.runs.text_job import TextJob
 
 
 @dataclass(frozen=True)
@@ -59,7 +59,7 @@ class Inspection:
     return "\n".join(lines)
 
 
-def inspect(job: Job, examples: int = 2) -> Inspection:
+def inspect(job: TextJob, examples: int = 2) -> Inspection:
   batches, tokenizer = job.batches, job.origin.tokenizer
   tokens: collections.Counter[str] = collections.Counter()
   real = room = 0

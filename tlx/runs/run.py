@@ -1,32 +1,53 @@
 """Every setting of a run, as one value that gin or Python can make."""
 
+import inspect
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import optax
 
 from tlx import objectives, training
-from tlx.core.checks import check_fields, require_at_least, require_seed
+from tlx.core.checks import check_fields, require_at_least, require_positive, require_seed
 from tlx.core.errors import UserError
+from tlx.core.fingerprints import BOUND_ARGUMENTS
 from tlx.core.selectors import Selector
 from tlx.core.types import LossOutput
-from tlx.data import Mixture, Task
+from tlx.data import Episodes, Mixture, Task
 from tlx.inference import Decoding
-from tlx.models import Architecture, Model
+from tlx.meta import Method
+from tlx.models import Architecture, Backbone
 from tlx.training.schedules import Schedule
+from tlx.tuning import Tuner
 
-Callback = Callable[[int, Model], Mapping[str, float] | None]
+Callback = Callable[[int, Any], Mapping[str, float] | None]
 """Called with the step and the model at each logged row, to which its numbers are added."""
+
+_NOT_FOR_EPISODES = ("epochs", "rows", "loss", "decoding")
+_ONLY_FOR_EPISODES = ("method", "network", "transductive")
+_NOT_FOR_ARRAYS = ["model", "from_scratch", "architecture", "input_length", "target_length"]
+_NOT_FOR_ARRAYS += ["dropout", "remat", "scan_layers"]
+
+
+def default_optimizer(adds_parameters: bool) -> Callable[..., optax.GradientTransformation]:
+  """Adafactor's steps are relative to a weight's size, so it hardly moves one that starts at 0."""
+  return training.adamw if adds_parameters else training.adafactor
 
 
 @dataclass(frozen=True)
 class Run:
   """`docs/configuration.md` describes each setting."""
 
-  data: Task | Mixture
+  data: Task | Mixture | Episodes
   model: str = "google-t5/t5-small"
   from_scratch: bool = False
   architecture: Architecture | None = None  # random weights, with the tokenizer of `model`
+  network: Backbone | None = None  # for episodes of arrays, in place of `model`
+
+  tuner: Tuner | None = None
+  trainable: Selector | None = None
+  method: Method | None = None
+  transductive: bool = False
 
   steps: int | None = None
   epochs: float | None = None
@@ -37,15 +58,14 @@ class Run:
   seed: int = 0
 
   loss: Callable[..., LossOutput] = objectives.text_to_text
-  trainable: Selector = "*"
-  optimizer: Callable[..., optax.GradientTransformation] = training.adafactor
+  optimizer: Callable[..., optax.GradientTransformation] | None = None
   learning_rate: float = 3e-3
   schedule: Schedule = training.linear_decay
   clip_norm: float | None = None
   dropout: float = 0.1
 
   dtype: str = "auto"
-  microbatches: int = 1
+  microbatches: int | None = None
   remat: bool = False
   scan_layers: bool = False
   mesh: Mapping[str, int] | None = None
@@ -71,14 +91,13 @@ class Run:
     require_at_least(3, input_length=self.input_length)
     require_at_least(2, target_length=self.target_length)
     require_seed(self.seed)
-    for name in ("epochs", "learning_rate", "clip_norm"):
-      if (value := getattr(self, name)) is not None and value <= 0:
-        raise UserError(f"{name} must be above 0, not {value!r}.")
-    if not self.trainable:
+    require_positive(epochs=self.epochs, learning_rate=self.learning_rate, clip_norm=self.clip_norm)
+    self._refuse_settings_of_other_kinds()
+    if self.trainable is not None and not self.trainable:
       raise UserError("trainable selects nothing. Give at least one pattern.")
-    if self.rows and (self.rows > self.batch_size or self.rows % self.microbatches):
+    if self.rows and (self.rows > self.batch_size or self.rows % (self.microbatches or 1)):
       raise UserError("rows must be at most batch_size, and a multiple of microbatches.")
-    if self.microbatches > self.batch_size:
+    if (self.microbatches or 1) > self.batch_size:
       raise UserError("microbatches must be at most batch_size.")
     if self.steps and self.epochs:
       raise UserError("Give steps or epochs, not both.")
@@ -87,6 +106,29 @@ class Run:
     if self.keep_best and not self.eval_every:
       raise UserError("keep_best needs eval_every, the steps between evaluations.")
 
-  @property
-  def mixture(self) -> Mixture:
-    return self.data if isinstance(self.data, Mixture) else Mixture([self.data])
+  def _refuse_settings_of_other_kinds(self) -> None:
+    def refuse(names: Sequence[str], reason: str) -> None:
+      for name in names:
+        if _differs(getattr(self, name), getattr(Run, name)):
+          raise UserError(f"Run.{name} {reason}.")
+
+    if isinstance(self.data, Task | Mixture):
+      refuse(_ONLY_FOR_EPISODES, "needs episodes as its data, such as data.FewShot")
+      return
+    if self.method is None:
+      raise UserError("Episodes need Run.method, such as @meta.MAML().")
+    refuse(_NOT_FOR_EPISODES, "does not apply to episodes. Drop it")
+    require_at_least(2, eval_examples=self.eval_examples)
+    if self.network:
+      refuse(_NOT_FOR_ARRAYS, "is for text models, and does not apply to Run.network. Drop it")
+    elif self.transductive:
+      raise UserError(
+        "Run.transductive needs a network with batch norm, and a text model has none."
+      )
+
+
+def _differs(value: Any, default: Any) -> bool:
+  """Gin wraps a function that it refers to, and notes what it will pass."""
+  if not callable(default):
+    return value != default
+  return inspect.unwrap(value) is not default or bool(getattr(value, BOUND_ARGUMENTS, None))

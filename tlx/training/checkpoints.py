@@ -116,9 +116,13 @@ class Checkpoints:
     return best if best in steps else steps[-1]
 
   def params(self, step: int, abstract: Params) -> Params:
+    """Those that `abstract` names, which may be only some."""
     self._require_whole(step, "params/")
-    wanted = {"params": selectors.flatten(abstract)}
-    return selectors.unflatten(ocp.load_checkpointables(self._folder / str(step), wanted)["params"])
+    wanted, context = {"params": selectors.flatten(abstract)}, ocp.Context()
+    context.pytree.loading.partial_load = True
+    with context:
+      loaded = ocp.load_checkpointables(self._folder / str(step), wanted)
+    return selectors.unflatten(loaded["params"])
 
   def checksums(self, step: int) -> dict[str, int]:
     return json.loads((self._folder / str(step) / _CHECKSUMS).read_bytes())

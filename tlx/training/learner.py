@@ -71,8 +71,7 @@ class GradientLearner:
       return sums["loss"].total, (sums, output.state)
 
     def sums_for(part: Batch, index: jax.Array | int, model_state: Any) -> tuple[Any, Any]:
-      part_key = None if key is None else jax.random.fold_in(key, index)
-      context = Context(part_key, state.step, state.frozen, model_state)
+      context = Context(key, state.step, state.frozen, model_state).fold(index)
       grads, (sums, model_state) = jax.grad(summed_loss, has_aux=True)(
         state.trainable, part, context
       )

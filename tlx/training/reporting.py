@@ -23,7 +23,9 @@ def summarise(values: Row) -> str:
 
 
 @contextlib.contextmanager
-def reporter(folder: Path, start: int, steps: int) -> Iterator[Callable[[Row], None]]:
+def reporter(
+  folder: Path, start: int, steps: int, unit: str = "tokens"
+) -> Iterator[Callable[[Row], None]]:
   """Yields a function that records a row. Rows after `start` are from lost steps, and go."""
   from tensorboardX import SummaryWriter
 
@@ -41,7 +43,7 @@ def reporter(folder: Path, start: int, steps: int) -> Iterator[Callable[[Row], N
       events.add_scalar(name, row[name], step)
     status = f"loss {row['loss']:.4g}"
     if step > 1:  # the first step's time is compilation
-      status += f", {row['tokens_per_second']:,.0f} tokens/s"
+      status += f", {row['tokens_per_second']:,.0f} {unit}/s"
     bar.set_postfix_str(status, refresh=False)
     bar.update(step - bar.n)
     if bar.disable and (time.monotonic() - last_line > _SECONDS_BETWEEN_LINES or step == steps):

@@ -42,7 +42,7 @@ class Stepper:
     self._seed, self._row_multiple = seed, row_multiple
     self._ready: dict[int, Batch] = {}
     self._steps_at_once = 1
-    shardings = (jax.tree.map(lambda leaf: leaf.sharding, like), sharding.replicated(mesh))
+    shardings = (sharding.of(like), sharding.replicated(mesh))
     self._compiled = jax.jit(self._steps, donate_argnums=(0,) * donate, out_shardings=shardings)
 
   def advance(self, state: TrainState, start: int, limit: int) -> tuple[TrainState, list[Taken]]:

@@ -1,0 +1,169 @@
+"""Examples with class labels, from tables or arrays, and batches of them."""
+
+import functools
+import hashlib
+import math
+import zipfile
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from tlx.core.checks import checked
+from tlx.core.errors import UserError, listing
+from tlx.core.ragged import Ragged, spans
+from tlx.core.types import Batch, Place
+from tlx.data import user_files
+from tlx.data.episodes import Layout
+from tlx.data.files import existing_file
+from tlx.data.labels import refuse_near_twins
+from tlx.data.splits import Split
+from tlx.models.usage import Template
+
+_ROW_TOKENS = 128
+
+
+@dataclass(frozen=True, eq=False)
+class Pool:
+  """One split's examples: tokens or an array, and a label for each."""
+
+  name: str
+  inputs: Ragged | np.ndarray
+  labels: np.ndarray
+  template: Template | None = None
+
+  @property
+  def input_shape(self) -> tuple[int, ...] | None:
+    return None if isinstance(self.inputs, Ragged) else self.inputs.shape[1:]
+
+  @functools.cached_property
+  def content(self) -> str:
+    inputs = self.inputs
+    arrays = [inputs.values, inputs.offsets] if isinstance(inputs, Ragged) else [inputs]
+    content = hashlib.sha256()
+    for array in [*arrays, np.unique(self.labels, return_inverse=True)[1]]:
+      content.update(np.ascontiguousarray(array).data)
+    return content.hexdigest()
+
+  def distinct(self) -> np.ndarray:
+    """The first place of each different input."""
+    first: dict[bytes, int] = {}
+    for index, example in enumerate(self.inputs):
+      first.setdefault(hashlib.sha1(example.tobytes(), usedforsecurity=False).digest(), index)
+    return np.fromiter(first.values(), np.int64)
+
+
+@dataclass(frozen=True)
+class Labelled:
+  read: Callable[[str, Layout], Pool | None]  # of "train", "validation" or "test"
+
+
+@checked
+def labelled_table(
+  train: Place | None,
+  inputs: str | Sequence[str],
+  target: str,
+  validation: Place | None = None,
+  test: Place | None = None,
+  *,
+  prefix: str = "",
+) -> Labelled:
+  """The texts in the columns `inputs`, with the classes in the column `target`."""
+  named = {"train": train, "validation": validation, "test": test}
+  files = {split: existing_file(path) for split, path in named.items() if path}
+
+  @functools.cache
+  def read(split: str, layout: Layout) -> Pool | None:
+    if split not in files:
+      return None
+    task = user_files.rows_task({split: files[split]}, inputs, target, prefix=prefix)
+    examples = Split(task, split, require_tokenizer(layout), layout.lengths)
+    examples.report()
+    labels = [answers[0] for answers in examples.answers()]
+    refuse_near_twins(sorted(set(labels)), files[split], "rename one")
+    tokens = examples.take(np.arange(examples.size)).inputs
+    return Pool(str(files[split]), tokens, np.array(labels, object), task.template)
+
+  return Labelled(read)
+
+
+def labelled_arrays(train: Any, validation: Any = None, test: Any = None) -> Labelled:
+  """Each split is a pair of inputs and labels, or an `.npz` file of `images` and `labels`.
+
+  Images are [N, H, W] or [N, H, W, C]. Bytes are scaled to run from 0 to 1.
+  """
+  given = {"train": train, "validation": validation, "test": test}
+  pools = {split: _array_pool(split, each) for split, each in given.items() if each is not None}
+  if len(shapes := {pool.input_shape for pool in pools.values()}) > 1:
+    raise UserError(f"The examples of every split must have one shape, not {listing(shapes)}.")
+  return Labelled(lambda split, layout: pools.get(split))
+
+
+def require_tokenizer(layout: Layout) -> Any:
+  if layout.tokenizer is None:
+    raise UserError("These episodes are text, which Run.network cannot read. Give a model instead.")
+  return layout.tokenizer
+
+
+def make_batch(
+  inputs: Ragged | np.ndarray, indices: np.ndarray, row_multiple: int = 1, **columns: np.ndarray
+) -> Batch:
+  """Those `inputs`, with `weights` of 1 and the `columns`, which have a value for each.
+
+  Texts share rows, the same number in each, so they come in another order and padding may follow.
+  """
+  columns["weights"] = np.ones(len(indices), np.float32)
+  if not isinstance(inputs, Ragged):
+    scale = np.float32(1 / 255 if inputs.dtype == np.uint8 else 1)
+    return {"inputs": inputs[indices].astype(np.float32) * scale, **columns}
+  typical = len(indices) * len(inputs.values) / len(inputs)
+  rows = row_multiple * math.ceil(min(typical / _ROW_TOKENS, len(indices)) / row_multiple)
+  slots = -(-len(indices) // rows)
+  # Dealt from the longest down, back and forth, so that rows come out nearly equal.
+  order = np.argsort(inputs.offsets[indices] - inputs.offsets[indices + 1], kind="stable")
+  slot_N, row_N = np.divmod(np.arange(len(indices)), rows)
+  row_N = np.where(slot_N % 2, rows - 1 - row_N, row_N)
+  tokens = inputs.take(indices[order])
+  lengths_BS = np.zeros((rows, slots), np.int64)
+  lengths_BS[row_N, slot_N] = tokens.lengths
+  width = 8 * math.ceil(lengths_BS.sum(axis=1).max() / 8)
+  starts_N = row_N * width + (lengths_BS.cumsum(axis=1) - lengths_BS)[row_N, slot_N]
+
+  def scatter(values: np.ndarray, places: np.ndarray, size: int) -> np.ndarray:
+    filled = np.zeros(size, values.dtype)
+    filled[places] = values
+    return filled
+
+  segments = np.repeat(slot_N + 1, tokens.lengths).astype(np.int32)
+  return {
+    name: scatter(values, spans(starts_N, tokens.lengths), rows * width).reshape(rows, width)
+    for name, values in (("inputs", tokens.values), ("input_segments", segments))
+  } | {
+    name: scatter(values[order], row_N * slots + slot_N, rows * slots)
+    for name, values in columns.items()
+  }
+
+
+def _array_pool(split: str, given: Any) -> Pool:
+  name = f"the {split} split"
+  if not isinstance(given, tuple | list):
+    name, given = str(given), read_arrays(existing_file(given), ["images", "labels"])
+  inputs, labels = map(np.asarray, given)
+  if labels.shape != inputs.shape[:1] or not labels.size or inputs.dtype.kind not in "biuf":
+    raise UserError(
+      f"{name} must have numbers for inputs and one label for each. It has {inputs.dtype} inputs "
+      f"of shape {inputs.shape} and labels of shape {labels.shape}."
+    )
+  if not np.isfinite(inputs).all():
+    raise UserError(f"{name} has inputs that are not finite. Fill them in or leave them out.")
+  return Pool(name, inputs, labels)
+
+
+def read_arrays(path: Path, names: Sequence[str]) -> list[np.ndarray]:
+  try:
+    with np.load(path) as arrays:
+      return [arrays[name] for name in names]
+  except (KeyError, ValueError, TypeError, OSError, zipfile.BadZipFile) as error:
+    raise UserError(f"{path} must be an .npz file with {listing(names)}: {error}") from error

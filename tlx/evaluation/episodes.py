@@ -1,0 +1,39 @@
+"""Scores a meta-learner on fixed episodes."""
+
+from collections.abc import Callable, Mapping
+
+import jax
+import numpy as np
+from scipy import special
+from tqdm import tqdm
+
+from tlx.core.episodes import Episode
+from tlx.data.episodes import Sampler
+
+DEFAULT_EPISODES = 600
+
+
+def score_episodes(
+  curves: Callable[[Episode], Mapping[str, jax.Array]], sampler: Sampler, count: int, at_once: int
+) -> dict[str, float]:
+  """Each score's mean over episodes and the half-width of its 95% interval, also after each step.
+
+  `curves` takes stacked episodes, and gives each score as [episodes, steps]. Every run is scored on
+  the same episodes.
+  """
+  parts = []
+  for start in tqdm(range(0, count, at_once), "Evaluating", leave=False, disable=None, delay=2):
+    parts.append(jax.device_get(curves(sampler.batch(0, range(start, start + at_once)))))
+  results, by_step = {}, {}
+  for name in parts[0]:
+    scores_ES = np.concatenate([part[name][:at_once] for part in parts])[:count].astype(np.float64)
+    results |= _summary(name, scores_ES[:, -1])
+    for step, scores_E in enumerate(scores_ES.T if scores_ES.shape[1] > 1 else ()):
+      by_step |= _summary(f"step_{step}/{name}", scores_E)
+  return results | {"episodes": count} | by_step
+
+
+def _summary(name: str, scores: np.ndarray) -> dict[str, float]:
+  error = scores.std(ddof=1) / len(scores) ** 0.5
+  interval = special.stdtrit(len(scores) - 1, 0.975) * error
+  return {name: float(scores.mean()), f"{name}_interval": float(interval)}

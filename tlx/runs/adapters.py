@@ -1,0 +1,70 @@
+"""The adapter file: all that a run trained, and which model it was trained on."""
+
+import json
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+import safetensors
+import safetensors.numpy
+
+from tlx.core import selectors
+from tlx.core.cache import replacing
+from tlx.core.errors import UserError, listing
+from tlx.core.fingerprints import describe, digest
+from tlx.core.types import Params
+from tlx.models.model import Origin, abstract_params
+from tlx.runs.saved import Saved
+from tlx.training.checkpoints import check_format
+
+ADAPTER = "adapter.safetensors"
+
+
+def write_adapter(folder: Path, record: Mapping[str, Any], trained: Params) -> None:
+  tensors = {path: np.asarray(leaf) for path, leaf in selectors.flatten(trained).items()}
+  metadata = {"tlx": json.dumps(record), "tlx_digest": _digest(tensors)}
+  with replacing(folder / ADAPTER) as file:
+    file.write(safetensors.numpy.save(tensors, metadata))
+
+
+def open_adapter(path: Path, open_model: Callable[[str], Origin], base: str | None = None) -> Saved:
+  """`base` says where its base model is now, if that has moved."""
+  try:
+    with safetensors.safe_open(path, "numpy") as file:
+      metadata = file.metadata() or {}
+    record, tensors = json.loads(metadata["tlx"]), safetensors.numpy.load_file(path)
+  except (KeyError, ValueError, OSError, safetensors.SafetensorError) as error:
+    raise UserError(f"{path} is a file, and not an adapter of tlx's. Give a folder.") from error
+  check_format(record["tlx_format_version"], path)
+  if _digest(tensors) != metadata.get("tlx_digest"):
+    raise UserError(f"{path} is damaged: its tensors fail their checksum. Copy it again.")
+  wanted = record["base"]
+  origin = open_model(base or wanted["name"])
+  if digest(origin.fingerprint()) != wanted["fingerprint"]:
+    raise UserError(
+      f"{path} was trained on {wanted['name']}, whose weights were not those now in {origin.name}. "
+      "Give the right model with --base."
+    )
+
+  def read(abstract: Params) -> Params:
+    shapes = selectors.flatten(abstract)
+    mesh = next(iter(shapes.values())).sharding.mesh
+    leaves = selectors.flatten(origin.read(abstract_params(origin.architecture, mesh))) | tensors
+    if missing := shapes.keys() - leaves.keys():
+      raise UserError(f"{path} lacks {listing(sorted(missing))}.")
+    placed = {name: jax.device_put(leaves[name], shape.sharding) for name, shape in shapes.items()}
+    return selectors.unflatten(placed)
+
+  return Saved(
+    str(path),
+    record,
+    origin.tokenizer,
+    read,
+    lambda: [metadata["tlx_digest"], wanted["fingerprint"]],
+  )
+
+
+def _digest(tensors: Mapping[str, np.ndarray]) -> str:
+  return digest(describe(tensors))

@@ -1,0 +1,255 @@
+"""A meta-trained model in use: scored on episodes, adapted to a few examples, and asked."""
+
+import dataclasses
+import functools
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import numpy as np
+from jax.sharding import Mesh
+
+from tlx import inference
+from tlx.core import selectors, sharding
+from tlx.core.checks import require_at_least
+from tlx.core.episodes import CLASSES, TEXT, Episode
+from tlx.core.errors import RunError, UserError
+from tlx.core.ragged import Examples, Ragged
+from tlx.core.types import Batch, Context, Params
+from tlx.data import Episodes, Layout, Lengths, Sampler
+from tlx.data.labelled import make_batch
+from tlx.data.packing import Packer
+from tlx.data.splits import room_for
+from tlx.evaluation.episodes import DEFAULT_EPISODES, score_episodes
+from tlx.inference.batching import by_length
+from tlx.meta import MAML, Base, Hyperparameters, Method, batching
+from tlx.meta.base import READOUT
+from tlx.models import Architecture, Execution, Model, Template, Tokenizer, Usage
+from tlx.models.model import build_network
+from tlx.runs.blueprint import Blueprint
+from tlx.runs.saved import Saved
+
+MAX_SUPPORT, _EPISODES_AT_ONCE = 2048, 24
+TASK = "task"
+"""Where an adapted model's state lies, among its saved parameters."""
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class FewShotModel:
+  """What `tlx.load` returns for a meta-trained run. Inputs are texts, or an array of examples.
+
+  >>> model = tlx.load("out/intents").adapt(["Lost my card", "Send money"], ["card", "transfer"])
+  >>> model.predict(["Where is my card?"])
+  """
+
+  blueprint: Blueprint
+  params: Params
+  tokenizer: Tokenizer | None
+  mesh: Mesh
+  usage: Usage
+  execution: Execution = Execution()  # noqa: RUF009
+  support: Batch | None = None  # what it was adapted to
+  state: Any = None  # what the method made of that
+
+  @staticmethod
+  def open(saved: Saved, mesh: Mesh, execution: Execution, module: str | None) -> "FewShotModel":
+    blueprint = saved.blueprint(module)
+    shapes = blueprint.shapes(mesh)
+    model = FewShotModel(blueprint, shapes, saved.tokenizer, mesh, saved.usage, execution)
+    if "support" not in saved.record:
+      return dataclasses.replace(model, params=saved.read(shapes))
+    # Only the shapes of its support were kept. Text needs no statistics from it.
+    support = {name: np.zeros(*kind) for name, kind in saved.record["support"].items()}
+    state = _adapt.eval_shape(blueprint, execution, shapes, support)
+    params = saved.read(shapes | {TASK: sharding.placed_like(mesh, numbered(state), {})})
+    leaves = [leaf for _, leaf in sorted(params.pop(TASK).items())]
+    state = jax.tree.structure(state).unflatten(leaves)
+    return dataclasses.replace(model, params=params, support=support, state=state)
+
+  @property
+  def method(self) -> Method:
+    assert self.blueprint.method
+    return self.blueprint.method
+
+  @property
+  def base(self) -> Base:
+    return self.blueprint.base(self.execution)
+
+  @property
+  def layout(self) -> Layout:
+    lengths = Lengths(self.usage.input_length)
+    return Layout(self.tokenizer, lengths, self.method.row_multiple)
+
+  def evaluate(
+    self, episodes: Episodes | Sampler, split: str = "validation", count: int = DEFAULT_EPISODES
+  ) -> dict[str, float]:
+    """Mean scores with 95% intervals over `count` fixed episodes, also after each inner step."""
+    require_at_least(2, episodes=count)
+    sampler = episodes if isinstance(episodes, Sampler) else episodes.open(split, self.layout)
+    if sampler is None:
+      raise UserError(f"These episodes have no {split} split.")
+    own, spec = self.base.spec, sampler.spec
+    if (spec.kind, tuple(spec.input_shape or ())) != (own.kind, tuple(own.input_shape or ())):
+      raise UserError(f"The model was trained on episodes like {own}, and these are like {spec}.")
+    model, shards = self._with_outputs(spec.outputs), sharding.row_shards(self.mesh)
+    at_once = shards * self.blueprint.episodes_at_once(self.params, _EPISODES_AT_ONCE)
+
+    def curves(batch: Episode) -> dict[str, jax.Array]:
+      placed = sharding.shard_rows(self.mesh, batch)
+      return _curves(model.blueprint, self.execution, model.params, placed)
+
+    results = score_episodes(curves, sampler, count, at_once)
+    return results | {"transductive": float(self.blueprint.transductive)}
+
+  def adapt(self, inputs: Any, targets: Sequence[Any]) -> "FewShotModel":
+    """The model for the task that these examples show. It always starts from the meta-trained one."""
+    if isinstance(self.method, Hyperparameters):
+      raise UserError("This run learnt hyperparameters, not how to adapt. Train with them instead.")
+    if len(inputs) != len(targets) or not 0 < len(inputs) <= MAX_SUPPORT:
+      raise UserError(
+        f"Adapting takes from 1 to {MAX_SUPPORT:,} inputs and a target for each, not {len(inputs):,} "
+        f"and {len(targets):,}. For more examples, fine-tune."
+      )
+    model, encoded, every = self, self._encode(inputs), np.arange(len(inputs))
+    if self.base.spec.kind == TEXT:
+      assert self.tokenizer and isinstance(encoded, Ragged)
+      examples = Examples(encoded, self.tokenizer.encode(targets).truncate(Lengths().targets))
+      support = Packer.plan([examples], row_multiple=self.method.row_multiple)(examples)
+      usage = dataclasses.replace(
+        self.usage, max_new_tokens=room_for(examples.targets.lengths.max())
+      )
+    elif self.base.spec.kind == CLASSES:
+      labels, numbers = np.unique(np.array(targets, object), return_inverse=True)
+      if len(labels) < 2:
+        raise UserError(f"Adapting needs examples of at least 2 classes, not only {labels[0]!r}.")
+      model, usage = (
+        self._with_outputs(len(labels)),
+        dataclasses.replace(self.usage, labels=tuple(labels)),
+      )
+      # Shuffled as in training, for methods that read their examples in turn.
+      order = np.random.default_rng(0).permutation(every)
+      support = make_batch(
+        encoded, order, self.method.row_multiple, targets=numbers[order].astype(np.int32)
+      )
+    else:
+      values = np.asarray(targets, np.float32).reshape(len(inputs), self.base.spec.outputs)
+      support, usage = make_batch(encoded, every, targets=values), self.usage
+    state = _adapt(model.blueprint, self.execution, model.params, support)
+    if not all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(state)):
+      raise RunError(
+        "Adapting gave numbers that are not finite. Meta-train with a lower inner rate."
+      )
+    return dataclasses.replace(model, usage=usage, support=support, state=state)
+
+  def outputs(self, inputs: Any) -> np.ndarray:
+    """Log-probabilities of `usage.labels`, or values, with a row for each input."""
+    if self.support is None:
+      raise UserError("This model has learnt how to adapt, and has no task yet. Run `tlx adapt`.")
+    encoded = self._encode(inputs)
+    outputs_NC = np.zeros((len(encoded), self.base.spec.outputs), np.float32)
+    for indices, batch in _batches(encoded):
+      computed = _predict(
+        self.blueprint, self.execution, self.params, self.state, self.support, batch
+      )
+      outputs_NC[indices] = np.asarray(computed)[: len(indices)]
+    return outputs_NC
+
+  def predict(self, inputs: Any) -> list[Any]:
+    """A label for each input, or its values."""
+    outputs_NC, labels = self.outputs(inputs), self.usage.labels
+    return [labels[best] for best in outputs_NC.argmax(axis=1)] if labels else outputs_NC.tolist()
+
+  def text_model(self) -> Model:
+    """The plain text model, with the adapted weights if it was adapted to text."""
+    architecture = self.blueprint.architecture
+    if not isinstance(architecture, Architecture) or self.usage.labels:
+      raise UserError("This is a classifier or a network over arrays, and not a text model.")
+    assert self.tokenizer
+    params = jax.jit(self.blueprint.merged)(self.adapted_params())
+    network = build_network(architecture, self.execution)
+    return Model(architecture, network, params, self.tokenizer, self.mesh, self.usage)
+
+  def adapted_params(self) -> Params:
+    if self.state is not None and not isinstance(self.method, MAML):
+      raise UserError("Only MAML and its subclasses adapt weights, which decoding needs.")
+    return selectors.merge(self.params, self.state)
+
+  def __repr__(self) -> str:
+    return f"FewShotModel({self.method})"
+
+  def _encode(self, inputs: Any) -> Ragged | np.ndarray:
+    if self.tokenizer:
+      template = self.usage.template or Template()
+      texts = [template([each] if isinstance(each, str) else each) for each in inputs]
+      return inference.encode_inputs(self.tokenizer, texts, self.usage.input_length)
+    array, shape = np.asarray(inputs), tuple(self.base.spec.input_shape or ())
+    if math.prod(array.shape[1:]) != math.prod(shape):
+      raise UserError(f"Each input must have the shape {shape}, not {array.shape[1:]}.")
+    return array.reshape(len(array), *shape)
+
+  def _with_outputs(self, outputs: int) -> "FewShotModel":
+    """For another number of classes, each class starts as the mean of those that were learnt."""
+    spec = self.base.spec
+    if outputs == spec.outputs:
+      return self
+    blueprint = dataclasses.replace(self.blueprint, spec=dataclasses.replace(spec, outputs=outputs))
+    leaves = selectors.flatten(self.params)
+    for path, wanted in selectors.flatten(blueprint.shapes(self.mesh)).items():
+      if leaves[path].shape != wanted.shape and f"{READOUT}/" in path:
+        leaves[path] = leaves[path].mean(axis=-1, keepdims=True).repeat(outputs, axis=-1)
+      elif leaves[path].shape != wanted.shape:
+        raise UserError(
+          f"{type(self.method).__name__} tells apart the {spec.outputs} classes that it was trained "
+          f"with, not {outputs}. Give that many, or meta-train with {outputs} ways."
+        )
+    return dataclasses.replace(self, blueprint=blueprint, params=selectors.unflatten(leaves))
+
+
+def numbered(tree: Any) -> Params:
+  return {f"{number:06}": leaf for number, leaf in enumerate(jax.tree.leaves(tree))}
+
+
+def _batches(inputs: Ragged | np.ndarray) -> Iterator[tuple[np.ndarray, Batch]]:
+  if not isinstance(inputs, Ragged):
+    yield (every := np.arange(len(inputs))), make_batch(inputs, every)
+    return
+  for indices, batch in by_length(inputs):
+    yield indices, {**batch, "weights": batch["input_segments"][:, 0].astype(np.float32)}
+
+
+def _parts(
+  blueprint: Blueprint, execution: Execution, params: Params
+) -> tuple[Method, Base, Params, Params]:
+  assert blueprint.method
+  return (
+    blueprint.method.for_use(),
+    blueprint.base(execution),
+    *selectors.split(params, blueprint.tuned),
+  )
+
+
+@functools.partial(jax.jit, static_argnums=(0, 1))
+def _curves(blueprint: Blueprint, execution: Execution, params: Params, episodes: Episode) -> Any:
+  return batching.curves(*_parts(blueprint, execution, params), episodes)
+
+
+@functools.partial(jax.jit, static_argnums=(0, 1))
+def _adapt(blueprint: Blueprint, execution: Execution, params: Params, support: Batch) -> Any:
+  method, base, tuned, frozen = _parts(blueprint, execution, params)
+  return method.adapt(base, tuned, support, Context(frozen=frozen))
+
+
+@functools.partial(jax.jit, static_argnums=(0, 1))
+def _predict(
+  blueprint: Blueprint,
+  execution: Execution,
+  params: Params,
+  state: Any,
+  support: Batch,
+  query: Batch,
+) -> jax.Array:
+  method, base, tuned, frozen = _parts(blueprint, execution, params)
+  outputs = method.predict(base.given(support), tuned, state, query, Context(frozen=frozen))
+  return jax.nn.log_softmax(outputs) if base.spec.kind == CLASSES else outputs

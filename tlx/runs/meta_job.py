@@ -1,0 +1,89 @@
+"""Meta-trains any network on episodes."""
+
+import math
+from typing import Any
+
+import jax
+import numpy as np
+
+from tlx.core import selectors, sharding
+from tlx.core.errors import UserError
+from tlx.core.precision import resolve_dtype
+from tlx.core.types import Batch, Context, LossOutput, Params
+from tlx.data import Episodes, Layout, Lengths
+from tlx.evaluation.episodes import DEFAULT_EPISODES
+from tlx.meta import Hyperparameters, batching
+from tlx.models import Execution, Usage
+from tlx.runs.blueprint import Blueprint
+from tlx.runs.few_shot import FewShotModel
+from tlx.runs.job import Job, find_origin
+from tlx.runs.run import Run
+
+DEFAULT_STEPS = 500
+
+
+class MetaJob(Job):
+  def __init__(self, run: Run) -> None:
+    super().__init__(run)
+    assert isinstance(run.data, Episodes) and run.method
+    self.method, self.origin = run.method, None if run.network else find_origin(run)
+    lengths = Lengths(run.input_length, run.target_length)
+    layout = Layout(self.tokenizer, lengths, run.method.row_multiple)
+    if (train := run.data.open("train", layout)) is None:
+      raise UserError("The episodes have no train split.")
+    self.sampler, self.held_out = train, run.data.open("validation", layout)
+    if self.origin and train.spec.input_shape is not None:
+      raise UserError("These episodes are arrays. Set Run.network, such as to @models.ConvNet().")
+    if train.spec.task_sizes and not isinstance(run.method, Hyperparameters):
+      raise UserError("Trials are episodes for meta.Hyperparameters. Set Run.method to that.")
+
+    architecture: Any = self.origin.architecture if self.origin else run.network
+    self.blueprint = Blueprint(
+      architecture, run.tuner, run.trainable, run.method, train.spec, run.transductive
+    )
+    # Small products gain less from bfloat16 than its rounding costs.
+    dtype = "float32" if run.network and run.dtype == "auto" else resolve_dtype(run.dtype)
+    self.execution = Execution(dtype, run.dropout, run.remat, run.scan_layers)
+    self.usage = Usage(train.template, input_length=run.input_length)
+    self.steps = run.steps or DEFAULT_STEPS
+    self.units = ("tokens" if self.origin else "examples", "episodes")
+
+    shapes = self.blueprint.shapes(self.mesh)
+    each_device = math.ceil(run.batch_size / sharding.row_shards(self.mesh))
+    at_once = self.blueprint.episodes_at_once(shapes, each_device)
+    self.microbatches = run.microbatches or each_device // at_once
+    tuned, _ = selectors.split(shapes, self.blueprint.tuned)
+    self.assemble(list(selectors.flatten(selectors.split(tuned, run.method.learnt)[0])))
+
+  def batch(self, step: int) -> Batch:
+    size = self.run.batch_size
+    return self.sampler.batch(self.run.seed, range(step * size, (step + 1) * size))
+
+  def count(self, batch: Batch) -> int:
+    ends = ("_segments",) if self.origin else ("weights",)
+    leaves = selectors.flatten(dict(batch))
+    return sum(int(np.count_nonzero(leaves[path])) for path in leaves if path.endswith(ends))
+
+  def loss(self, trainable: Params, batch: Batch, context: Context) -> LossOutput:
+    tuned, frozen = selectors.split(
+      selectors.merge(trainable, context.frozen), self.blueprint.tuned
+    )
+    base = self.blueprint.base(self.execution)
+    return batching.losses(self.method, base, tuned, batch, context._replace(frozen=frozen))
+
+  def model(self, params: Params) -> FewShotModel:
+    execution = Execution(remat=self.run.remat, scan=self.run.scan_layers)
+    return FewShotModel(self.blueprint, params, self.tokenizer, self.mesh, self.usage, execution)
+
+  def evaluate(self, params: Params) -> dict[str, float]:
+    if self.held_out is None:
+      return self.learnt(params)
+    count = self.run.eval_examples or DEFAULT_EPISODES
+    return self.model(params).evaluate(self.held_out, count=count) | self.learnt(params)
+
+  def learnt(self, params: Params) -> dict[str, float]:
+    report = self.method.report(self.blueprint.base(self.execution), params)
+    return {name: float(value) for name, value in jax.device_get(report).items()}
+
+  def contents(self) -> tuple[Any, Any]:
+    return self.sampler.content, self.held_out and self.held_out.content

@@ -1,0 +1,98 @@
+"""Trains a text model on a task or a mixture."""
+
+import dataclasses
+import logging
+import math
+from typing import Any
+
+from tlx.core import selectors, sharding
+from tlx.core.precision import resolve_dtype
+from tlx.core.types import Batch, Context, LossOutput, Params
+from tlx.data import Batches, Lengths, Mixture, Task
+from tlx.data.mixtures import as_mixture
+from tlx.data.packing import real_tokens
+from tlx.data.splits import open_splits
+from tlx.evaluation import SplitEvaluator, by_task
+from tlx.models import Execution, Model, Usage
+from tlx.models.model import Origin, build_network
+from tlx.runs.blueprint import Blueprint
+from tlx.runs.job import Job, find_origin
+from tlx.runs.run import Run
+
+_log = logging.getLogger(__name__)
+DEFAULT_EPOCHS, MIN_DEFAULT_STEPS = 3, 100
+
+
+class TextJob(Job):
+  origin: Origin
+
+  def __init__(self, run: Run) -> None:
+    super().__init__(run)
+    assert isinstance(run.data, Task | Mixture)
+    self.origin, self.mixture = find_origin(run), as_mixture(run.data)
+    self.execution = Execution(resolve_dtype(run.dtype), run.dropout, run.remat, run.scan_layers)
+    self.microbatches, lengths = run.microbatches or 1, Lengths(run.input_length, run.target_length)
+    self.batches = Batches(
+      self.mixture,
+      self.origin.tokenizer,
+      batch_size=run.batch_size,
+      lengths=lengths,
+      seed=run.seed,
+      rows=run.rows,
+      row_multiple=self.microbatches,
+    )
+    for split in self.batches.splits.values():
+      split.report()
+    self.held_out = open_splits(self.mixture.tasks, "validation", self.origin.tokenizer, lengths)
+    self.evaluators = {
+      name: SplitEvaluator(split, run.decoding, run.eval_examples)
+      for name, split in self.held_out.items()
+    }
+    self.blueprint = Blueprint(self.origin.architecture, run.tuner, run.trainable)
+    self.usage, self.steps = self._usage(), run.steps or self._default_steps()
+    self.assemble(self.blueprint.tuned)
+
+  def batch(self, step: int) -> Batch:
+    return self.batches(step)
+
+  def count(self, batch: Batch) -> int:
+    return real_tokens(batch)
+
+  def loss(self, trainable: Params, batch: Batch, context: Context) -> LossOutput:
+    network = build_network(self.origin.architecture, self.execution)
+    weights = self.blueprint.weights(selectors.merge(trainable, context.frozen))
+    return self.run.loss(network, weights, batch, context)
+
+  def model(self, params: Params) -> Model:
+    """In float32, so that a run's scores are those that `tlx eval` and an export give."""
+    origin = dataclasses.replace(self.origin, usage=self.usage)
+    params = self.blueprint.merged(params) if self.run.tuner else params
+    return origin.with_params(params, self.mesh, Execution(scan=self.run.scan_layers))
+
+  def evaluate(self, params: Params) -> dict[str, float]:
+    return by_task(self.evaluators, self.model(params), prefix=len(self.mixture.tasks) > 1)
+
+  def contents(self) -> tuple[Any, Any]:
+    return self.batches.identity(), {name: split.content for name, split in self.held_out.items()}
+
+  def announce(self) -> None:
+    super().announce()
+    rows, parts = self.batches.packer.rows, sharding.row_shards(self.mesh) * self.microbatches
+    if rows % parts:
+      _log.warning(
+        "Batches have %d rows, padded to split %d ways. Set Run.rows to a multiple of that.",
+        *(rows, parts),
+      )
+
+  def _usage(self) -> Usage:
+    split, *others = self.batches.splits.values()
+    if others or split.task.objective:
+      return Usage(input_length=self.run.input_length)
+    labels = tuple(split.task.labels) if split.task.labels else None
+    return Usage(split.task.template, labels, self.run.input_length, split.answer_room)
+
+  def _default_steps(self) -> int:
+    epoch = sum(split.size for split in self.batches.splits.values()) / self.run.batch_size
+    if self.run.epochs:
+      return math.ceil(self.run.epochs * epoch)
+    return max(math.ceil(DEFAULT_EPOCHS * epoch), MIN_DEFAULT_STEPS)
