@@ -1,10 +1,13 @@
 """The mesh, and the one table that maps the layers' logical axes onto it."""
 
+import contextlib
 import math
+import os
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import jax
+import joblib
 import numpy as np
 from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
 
@@ -16,10 +19,35 @@ BATCH_AXES = ("data", "fsdp")
 RULES = {"embed": "fsdp", "vocab": "model", "heads": "model", "mlp": "model"}
 """Logical axis to mesh axis. An axis that is not here, or does not divide, is replicated."""
 
+_MOST_CORES = 32
+_cores_are_devices = False
+
 
 def make_mesh(sizes: Mapping[str, int] | None = None) -> Mesh:
   """A mesh over all devices. Those that `sizes` leaves over go to the data axis."""
-  sizes, devices = dict(sizes or {}), jax.device_count()
+  is_one_cpu = _cores_are_devices and jax.default_backend() == "cpu"
+  return _mesh_over(1 if is_one_cpu else jax.device_count(), dict(sizes or {}))
+
+
+def mesh_of_cores(rows: int) -> Mesh:
+  """For small products, which XLA cannot share among a CPU's cores: each core becomes a device.
+
+  That is possible only before JAX has started, and `make_mesh` still sees one CPU.
+  """
+  global _cores_are_devices
+  is_chosen = (
+    "device_count" in os.environ.get("XLA_FLAGS", "") or jax.config.jax_num_cpu_devices > 0
+  )  # type: ignore[attr-defined]
+  if not is_chosen:
+    with contextlib.suppress(RuntimeError):
+      jax.config.update("jax_num_cpu_devices", min(joblib.cpu_count(), _MOST_CORES))
+      _cores_are_devices = True
+  if not (_cores_are_devices and jax.default_backend() == "cpu"):
+    return make_mesh()
+  return _mesh_over(max(n for n in range(1, jax.device_count() + 1) if rows % n == 0), {})
+
+
+def _mesh_over(devices: int, sizes: dict[str, int]) -> Mesh:
   for axis, size in sizes.items():
     if axis not in MESH_AXES or size < 1:
       raise UserError(f"The mesh cannot have {axis}={size}. {suggest('', MESH_AXES)}")
@@ -31,7 +59,8 @@ def make_mesh(sizes: Mapping[str, int] | None = None) -> Mesh:
       f"Give sizes whose product is {devices}."
     )
   # Auto axes, so that models and users' losses need no sharding annotations.
-  return jax.make_mesh(shape, MESH_AXES, axis_types=(AxisType.Auto,) * len(MESH_AXES))
+  axis_types = (AxisType.Auto,) * len(MESH_AXES)
+  return jax.make_mesh(shape, MESH_AXES, axis_types=axis_types, devices=jax.devices()[:devices])
 
 
 def replicated(mesh: Mesh) -> NamedSharding:

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 import jax
+from jax.sharding import Mesh
 
 from tlx.core import selectors, sharding
 from tlx.core.cache import keep_compiled_programs, write_atomically
@@ -58,9 +59,9 @@ class Job(abc.ABC):
   microbatches: int
   units = ("tokens", "examples")  # what is counted, and what a batch is made of
 
-  def __init__(self, run: Run) -> None:
+  def __init__(self, run: Run, mesh: Mesh) -> None:
     keep_compiled_programs()
-    self.run, self.mesh = run, sharding.make_mesh(run.mesh)
+    self.run, self.mesh = run, mesh
 
   @abc.abstractmethod
   def batch(self, step: int) -> Batch: ...
@@ -88,7 +89,7 @@ class Job(abc.ABC):
   def tokenizer(self) -> Tokenizer | None:
     return self.origin.tokenizer if self.origin else None
 
-  def assemble(self, trainable: Sequence[str]) -> None:
+  def assemble(self, trainable: Sequence[str], apart: bool = False) -> None:
     """Makes the learner. Mistakes in the loss and the schedule show now, before a folder is made."""
     run = self.run
     for name in sorted(_EVALUATION) if not self.contents()[1] else ():
@@ -97,7 +98,12 @@ class Job(abc.ABC):
     self.optimizer = run.optimizer or default_optimizer(bool(run.tuner or run.method))
     optimizer = self.optimizer(learning_rate=self._learning_rate)
     self.learner = GradientLearner(
-      self.loss, optimizer, trainable, self.microbatches, run.clip_norm
+      self.loss,
+      optimizer,
+      trainable,
+      self.microbatches,
+      run.clip_norm,
+      apart=self.mesh if apart else None,
     )
     self.abstract_params = self.blueprint.shapes(self.mesh)
     shapes = jax.eval_shape(self.learner.init, self.abstract_params)

@@ -7,6 +7,7 @@ import jax
 import numpy as np
 
 from tlx.core import selectors, sharding
+from tlx.core.episodes import VALUES
 from tlx.core.errors import UserError
 from tlx.core.precision import resolve_dtype
 from tlx.core.types import Batch, Context, LossOutput, Params
@@ -24,7 +25,9 @@ DEFAULT_STEPS = 500
 
 class MetaJob(Job):
   def __init__(self, run: Run) -> None:
-    super().__init__(run)
+    is_small = run.network and not run.mesh
+    mesh = sharding.mesh_of_cores(run.batch_size) if is_small else sharding.make_mesh(run.mesh)
+    super().__init__(run, mesh)
     assert isinstance(run.data, Episodes) and run.method
     self.method, self.origin = run.method, None if run.network else find_origin(run)
     lengths = Lengths(run.input_length, run.target_length)
@@ -41,8 +44,9 @@ class MetaJob(Job):
     self.blueprint = Blueprint(
       architecture, run.tuner, run.trainable, run.method, train.spec, run.transductive
     )
-    # Small products gain less from bfloat16 than its rounding costs.
-    dtype = "float32" if run.network and run.dtype == "auto" else resolve_dtype(run.dtype)
+    # bfloat16 would round a regression's inputs to three digits.
+    is_precise = run.dtype == "auto" and train.spec.kind == VALUES
+    dtype = "float32" if is_precise else resolve_dtype(run.dtype)
     self.execution = Execution(dtype, run.dropout, run.remat, run.scan_layers)
     self.usage = Usage(train.template, input_length=run.input_length)
     self.steps = run.steps or DEFAULT_STEPS
@@ -53,7 +57,8 @@ class MetaJob(Job):
     at_once = self.blueprint.episodes_at_once(shapes, each_device)
     self.microbatches = run.microbatches or each_device // at_once
     tuned, _ = selectors.split(shapes, self.blueprint.tuned)
-    self.assemble(list(selectors.flatten(selectors.split(tuned, run.method.learnt)[0])))
+    learnt = list(selectors.flatten(selectors.split(tuned, run.method.learnt)[0]))
+    self.assemble(learnt, apart=1 < mesh.size == mesh.shape["data"])
 
   def batch(self, step: int) -> Batch:
     size = self.run.batch_size

@@ -27,7 +27,7 @@ class TextJob(Job):
   origin: Origin
 
   def __init__(self, run: Run) -> None:
-    super().__init__(run)
+    super().__init__(run, sharding.make_mesh(run.mesh))
     assert isinstance(run.data, Task | Mixture)
     self.origin, self.mixture = find_origin(run), as_mixture(run.data)
     self.execution = Execution(resolve_dtype(run.dtype), run.dropout, run.remat, run.scan_layers)

@@ -6,9 +6,11 @@ from typing import Any, NamedTuple, Protocol, cast
 import jax
 import jax.numpy as jnp
 import optax
+from jax.sharding import Mesh, PartitionSpec
 
 from tlx.core import selectors
 from tlx.core.precision import sum_of_squares
+from tlx.core.sharding import BATCH_AXES
 from tlx.core.types import Batch, Context, Loss, Mean, Params
 
 Metrics = dict[str, Mean]
@@ -44,6 +46,7 @@ class GradientLearner:
   microbatches: int = 1
   clip_norm: float | None = None
   model_state: Any = None
+  apart: Mesh | None = None  # whose devices each sum their own rows alone, and meet once a step
 
   def init(self, params: Params) -> TrainState:
     trainable, frozen = selectors.split(params, self.trainable)
@@ -64,6 +67,24 @@ class GradientLearner:
     self, state: TrainState, batch: Batch, key: jax.Array | None
   ) -> tuple[Params, Metrics, Any]:
     """The gradient of the mean loss. Micro-batches add their sums, which are divided once."""
+    grads, metrics, model_state = (self._sums_apart if self.apart else self._sums)(
+      state, batch, key
+    )
+    weight = metrics["loss"].weight
+    return optax.tree.scale(1 / jnp.where(weight > 0, weight, 1), grads), metrics, model_state
+
+  def _sums_apart(self, state: TrainState, batch: Batch, key: jax.Array | None) -> Any:
+    def own_sums(state: TrainState, rows: Batch, key: jax.Array | None) -> Any:
+      own_key = Context(key).fold(jax.lax.axis_index(BATCH_AXES)).key
+      grads, metrics, model_state = self._sums(state, rows, own_key)
+      return *jax.lax.psum((grads, metrics), BATCH_AXES), model_state
+
+    whole, by_rows = PartitionSpec(), PartitionSpec(BATCH_AXES)
+    return jax.shard_map(
+      own_sums, mesh=self.apart, in_specs=(whole, by_rows, whole), out_specs=whole, check_vma=False
+    )(state, batch, key)
+
+  def _sums(self, state: TrainState, batch: Batch, key: jax.Array | None) -> Any:
 
     def summed_loss(trainable: Params, part: Batch, context: Context) -> tuple[jax.Array, Any]:
       output = self.loss(trainable, part, context)
@@ -87,8 +108,7 @@ class GradientLearner:
       shapes, _ = jax.eval_shape(sums_for, self._part(batch, 0), 0, state.model_state)
       start = (optax.tree.zeros_like(shapes), state.model_state)
       (grads, metrics), model_state = jax.lax.fori_loop(0, self.microbatches, add_part, start)
-    weight = metrics["loss"].weight
-    return optax.tree.scale(1 / jnp.where(weight > 0, weight, 1), grads), metrics, model_state
+    return grads, metrics, model_state
 
   def _part(self, batch: Batch, index: jax.Array | int) -> Batch:
     """Every nth row, so that each device keeps its own."""
