@@ -11,6 +11,7 @@ if TYPE_CHECKING:
   from tlx.api import *  # noqa: F403
 
 __all__ = [  # noqa: F405
+  "adapt",
   "eval",
   "export",
   "finetune",

@@ -1,10 +1,12 @@
 """What `import tlx` offers. Each command is one of these functions."""
 
+from tlx.api.adapting import adapt
 from tlx.api.training import Result, finetune, inspect, meta_train, pretrain, train
 from tlx.api.using import eval, export, load, predict, predict_file, score
 
 __all__ = [
   "Result",
+  "adapt",
   "eval",
   "export",
   "finetune",

@@ -148,7 +148,7 @@ def meta_train(
 
 def inspect(
   config: Place | Run, bindings: Sequence[str] = (), *, examples: int = 2, **settings: Any
-) -> inspection.Inspection:
+) -> inspection.Inspection | inspection.EpisodeInspection:
   """What a run would train on: decoded examples, task shares, epochs and parameter counts."""
   if isinstance(config, Run):
     return inspection.inspect(make_job(_amended(config, bindings, settings)), examples)

@@ -7,36 +7,42 @@ import os
 import shutil
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 from tlx import data as data_lib
 from tlx import inference
-from tlx.api.training import as_list
+from tlx.api.training import as_list, make_job
 from tlx.core import sharding
 from tlx.core.cache import PARTIAL, keep_compiled_programs
 from tlx.core.checks import require_at_least
-from tlx.core.errors import UserError
+from tlx.core.episodes import TEXT
+from tlx.core.errors import UserError, suggest
 from tlx.core.precision import resolve_dtype
 from tlx.core.types import Place
 from tlx.data.tables import plain_name, read_columns
-from tlx.evaluation import SplitEvaluator, by_task
+from tlx.evaluation import SplitEvaluator, by_task, metrics
+from tlx.evaluation.episodes import DEFAULT_EPISODES
 from tlx.inference import Decoding
 from tlx.models import Execution, Model, Template, huggingface
 from tlx.models.usage import spell_labels
+from tlx.runs import Run
+from tlx.runs.few_shot import FewShotModel
 from tlx.runs.folder import make_folder, refuse_unless_empty
-from tlx.runs.opening import open_model
+from tlx.runs.opening import open_model, open_saved
 
 Input = str | Sequence[str]
 """A text, or one text for each of the columns that the model was tuned on."""
+
+Usable = Model | FewShotModel | Place
 
 _log = logging.getLogger(__name__)
 _ROWS_AT_ONCE = 8192
 
 
 def load(
-  model: Place,
+  model: Place | Run,
   *,
   dtype: str = "float32",
   dropout: float = 0.1,
@@ -44,19 +50,38 @@ def load(
   scan_layers: bool = False,
   mesh: Mapping[str, int] | None = None,
   input_length: int | None = None,
-) -> Model:
-  """The pure functions, parameters and tokenizer of a hub model, a model's folder or a run."""
+  module: str | None = None,
+  base: Place | None = None,
+) -> Model | FewShotModel:
+  """A hub model, a model's folder, a run or an adapter file, ready for use.
+
+  A `Run` gives the model that it would start from, for a baseline or a loop of your own.
+
+  Args:
+    module: is imported for a run that was trained with classes of the user's own.
+    base: is the model that an adapter file was trained on, if it has moved.
+  """
   keep_compiled_programs()
   require_at_least(2, input_length=input_length)
   execution = Execution(resolve_dtype(dtype), dropout, remat, scan_layers)
-  origin = open_model(os.fspath(model))
-  _log.info("Weights: %s", origin.name)
-  usage = dataclasses.replace(origin.usage, input_length=input_length or origin.usage.input_length)
-  return dataclasses.replace(origin, usage=usage).load(sharding.make_mesh(mesh), execution)
+  if isinstance(model, Run):
+    job = make_job(dataclasses.replace(model, mesh=mesh or model.mesh))
+    return job.model(job.first_state().params, execution)
+  saved = open_saved(os.fspath(model), base, module)
+  loaded: Model | FewShotModel
+  if saved and saved.is_meta_trained:
+    _log.info("Weights: %s", saved.name)
+    loaded = FewShotModel.open(saved, sharding.make_mesh(mesh), execution)
+  else:
+    origin = saved.origin() if saved else open_model(os.fspath(model))
+    _log.info("Weights: %s", origin.name)
+    loaded = origin.load(sharding.make_mesh(mesh), execution)
+  usage = dataclasses.replace(loaded.usage, input_length=input_length or loaded.usage.input_length)
+  return dataclasses.replace(loaded, usage=usage)
 
 
 def predict(
-  model: Model | Place, inputs: Sequence[Input], *, prefix: str | None = None, **decoding: Any
+  model: Usable, inputs: Sequence[Input], *, prefix: str | None = None, **decoding: Any
 ) -> list[str]:
   """An answer for each input. `decoding` takes the fields of `tlx.inference.Decoding`.
 
@@ -67,7 +92,7 @@ def predict(
 
 
 def predict_file(
-  model: Model | Place,
+  model: Usable,
   file: Place,
   *,
   input: str | Sequence[str],
@@ -76,7 +101,7 @@ def predict_file(
 ) -> Iterator[dict[str, str]]:
   """Each row's `input` columns and its `prediction`, in order and in bounded memory."""
   model, settings = _loaded(model), Decoding(**decoding)
-  columns = _in_training_order(model, as_list(input))
+  columns = in_training_order(model, as_list(input))
   rows, done = read_columns(Path(file), columns), 0
   while chunk := list(itertools.islice(rows, _ROWS_AT_ONCE)):
     answers = _answer(model, _template(model, columns, prefix), chunk, settings, done)
@@ -85,19 +110,25 @@ def predict_file(
     done += len(chunk)
 
 
-def score(model: Model | Place, inputs: Sequence[Input], candidates: Sequence[str]) -> np.ndarray:
+def score(model: Usable, inputs: Sequence[Input], candidates: Sequence[str]) -> np.ndarray:
   """log p(candidate | input), with a row for each input and a column for each candidate."""
   model = _loaded(model)
   if not len(candidates):
     raise UserError("Give at least one candidate to score.")
+  if isinstance(model, FewShotModel):
+    outputs_NC, labels = model.outputs(as_list(inputs)), model.usage.labels or ()
+    if unknown := [each for each in as_list(candidates) if each not in labels]:
+      raise UserError(f"The model has no class {unknown[0]!r}. {suggest(unknown[0], labels)}")
+    return outputs_NC[:, [labels.index(each) for each in as_list(candidates)]]
   spelt = spell_labels(model.usage.labels, model.tokenizer) if model.usage.labels else {}
   texts = [_template(model, (), None)(as_list(each)) for each in as_list(inputs)]
   targets = model.tokenizer.encode([spelt.get(each, each) for each in as_list(candidates)])
-  return inference.score_candidates(model, inference.encode_inputs(model, texts), targets)
+  tokens = inference.encode_inputs(model.tokenizer, texts, model.usage.input_length)
+  return inference.score_candidates(model, tokens, targets)
 
 
 def eval(
-  model: Model | Place,
+  model: Usable,
   *,
   task: str | data_lib.Task | data_lib.Mixture | None = None,
   module: str | None = None,
@@ -125,10 +156,15 @@ def eval(
   if isinstance(task, str):
     task = data_lib.seqio_mixture(task, module) if module else data_lib.builtin(task)
   model, settings = _loaded(model), Decoding(**decoding)
+  if isinstance(model, FewShotModel):
+    if not (data and target) or target_kind or decoding:
+      raise UserError("A few-shot model is scored on --data FILE, and takes no decoding options.")
+    columns = in_training_order(model, as_list(input))
+    return _eval_few_shot(model, data, columns, target, _template(model, columns, prefix), examples)
   if task is None:
     assert data and target
     task = _table_task(
-      model, data, _in_training_order(model, as_list(input)), target, target_kind, prefix
+      model, data, in_training_order(model, as_list(input)), target, target_kind, prefix
     )
   tasks = task.tasks if isinstance(task, data_lib.Mixture) else [task]
   lengths = data_lib.Lengths(model.usage.input_length, max(model.usage.max_new_tokens, 512))
@@ -140,11 +176,14 @@ def eval(
   return by_task(evaluators, model, prefix=len(tasks) > 1)
 
 
-def export(model: Model | Place, folder: Place, *, shard_bytes: int = 5 * 10**9) -> Path:
+def export(model: Usable, folder: Place, *, shard_bytes: int = 5 * 10**9) -> Path:
   """Writes safetensors, a config and the tokenizer, for `transformers` to load."""
   folder = Path(folder).expanduser()
   refuse_unless_empty(folder, "Choose a new or empty folder to export to.")
   model = _loaded(model)
+  if isinstance(model, FewShotModel):
+    model = model.text_model()
+    _log.warning("Only the meta-trained weights are exported, without the readout or the method")
   shutil.rmtree(partial := folder / PARTIAL, ignore_errors=True)
   make_folder(partial)
   huggingface.export(model, partial, shard_bytes)
@@ -154,11 +193,13 @@ def export(model: Model | Place, folder: Place, *, shard_bytes: int = 5 * 10**9)
   return folder
 
 
-def _loaded(model: Model | Place) -> Model:
-  return model if isinstance(model, Model) else load(model)
+def _loaded(model: Usable) -> Model | FewShotModel:
+  loaded = model if isinstance(model, Model | FewShotModel) else load(model)
+  writes_text = isinstance(loaded, FewShotModel) and loaded.base.spec.kind == TEXT
+  return cast(FewShotModel, loaded).text_model() if writes_text else loaded
 
 
-def _in_training_order(model: Model, columns: list[str]) -> list[str]:
+def in_training_order(model: Model | FewShotModel, columns: list[str]) -> list[str]:
   """Columns that have their training names go to their training places."""
   fields = [plain_name(field) for field in (model.usage.template or Template()).fields]
   by_name = {plain_name(column): column for column in columns if plain_name(column) in fields}
@@ -168,17 +209,51 @@ def _in_training_order(model: Model, columns: list[str]) -> list[str]:
   return [by_name.get(field) or others.pop(0) for field in fields]
 
 
-def _template(model: Model, columns: Sequence[str], prefix: str | None) -> Template:
+def _template(model: Model | FewShotModel, columns: Sequence[str], prefix: str | None) -> Template:
   template = model.usage.template or Template.for_columns(columns)
   return template if prefix is None else dataclasses.replace(template, prefix=prefix.strip())
 
 
 def _answer(
-  model: Model, template: Template, inputs: Sequence[Input], decoding: Decoding, first: int = 0
+  model: Model | FewShotModel,
+  template: Template,
+  inputs: Sequence[Input],
+  decoding: Decoding,
+  first: int = 0,
 ) -> list[str]:
-  tokens = inference.encode_inputs(model, [template(as_list(each)) for each in inputs])
+  if isinstance(model, FewShotModel):
+    if decoding != Decoding():
+      raise UserError("A few-shot classifier picks a label, and takes no decoding options.")
+    return model.with_template(template).predict(inputs)
+  texts = [template(as_list(each)) for each in inputs]
+  tokens = inference.encode_inputs(model.tokenizer, texts, model.usage.input_length)
   answers = inference.answer(model, tokens, decoding, model.usage.labels, first)
   return list(map(model.tokenizer.tidy, answers))
+
+
+def _eval_few_shot(
+  model: FewShotModel,
+  file: Place,
+  columns: Sequence[str],
+  target: str,
+  template: Template,
+  limit: int | None,
+) -> dict[str, float]:
+  """On episodes like those of training or, once it is adapted, on each row."""
+  if model.support is None:
+    ways, size = model.base.spec.outputs, model.base.spec.support_size
+    table = data_lib.labelled_table(None, columns, target, file, template=template)
+    return model.evaluate(
+      data_lib.FewShot(table, ways, size // ways), count=limit or DEFAULT_EPISODES
+    )
+  labels = model.usage.labels
+  task = data_lib.table_task(None, columns, target, os.fspath(file), labels=labels)
+  rows = [row for row in task.source("validation")[0].read() if row.answers[0]]
+  rows = [rows[index] for index in np.random.default_rng(0).permutation(len(rows))[:limit]]
+  predictions = model.with_template(template).predict([row.texts for row in rows])
+  answers = [row.answers for row in rows]
+  scores = (metrics.resolve(metric, labels)(answers, predictions) for metric in task.metrics)
+  return {name: float(value) for each in scores for name, value in each.items()}
 
 
 def _table_task(

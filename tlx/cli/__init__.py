@@ -31,8 +31,11 @@ def _run(command: str, options: dict[str, Any]) -> None:
 
   if "module" in options:
     sys.path.append(str(Path.cwd()))
-  if command in ("predict", "eval"):
-    loading = {name: options.pop(name) for name in {"dtype", "mesh", "input_length"} & set(options)}
+  if command in ("predict", "eval", "export"):
+    names = {"dtype", "mesh", "input_length", "base", "module"} & options.keys()
+    loading = {name: options.pop(name) for name in names}
+    if "task" in options and "module" in loading:
+      options["module"] = loading["module"]
     options["model"] = api.load(options["model"], **loading)
   match command:
     case "predict":
@@ -46,4 +49,4 @@ def _run(command: str, options: dict[str, Any]) -> None:
     case "export":
       api.export(**options)
     case _:
-      print(json.dumps(getattr(api, command)(**options).metrics))
+      print(json.dumps(getattr(api, command.replace("-", "_"))(**options).metrics))

@@ -4,7 +4,7 @@ import argparse
 import importlib.metadata
 from typing import NoReturn
 
-_MODEL = "a Hugging Face hub name, a Hugging Face folder or a run folder"
+_MODEL = "a Hugging Face hub name, a Hugging Face folder, a run folder or an adapter file"
 _TABLE = "CSV, TSV, JSON Lines or Parquet, plain or gzipped"
 
 
@@ -30,6 +30,7 @@ def make_parser() -> argparse.ArgumentParser:
   finetune.add_argument("--eval", metavar="FILE", help="a table to score the result on")
   _add_columns(finetune, required=True)
   _add_target(finetune, required=True)
+  finetune.add_argument("--tuning", metavar="NAME", help="full (the default) or lora")
   _add_training(finetune)
 
   pretrain = command("pretrain", "train a model on plain text")
@@ -40,6 +41,29 @@ def make_parser() -> argparse.ArgumentParser:
   pretrain.add_argument("--column", metavar="COL", help="the text's column in a table (text)")
   pretrain.add_argument("--objective", metavar="NAME", help="span_corruption by default")
   _add_training(pretrain)
+
+  meta = command("meta-train", "teach a model to learn new classes from a few examples")
+  _add_start(meta)
+  meta.add_argument("--train", required=True, metavar="FILE", help=_TABLE)
+  meta.add_argument("--eval", metavar="FILE", help="a table of other classes, to score episodes on")
+  _add_columns(meta, required=True)
+  meta.add_argument("--target", required=True, metavar="COL", help="each row's class")
+  meta.add_argument("--ways", type=int, metavar="N", help="classes in an episode (5)")
+  meta.add_argument("--shots", type=int, metavar="K", help="examples of each to learn from (1)")
+  meta.add_argument("--queries", type=int, metavar="Q", help="and to be tested on (up to 5)")
+  meta.add_argument("--method", metavar="NAME", help="maml, fomaml, reptile, protonet, ...")
+  meta.add_argument("--tuning", metavar="NAME", help="lora (the default) or full")
+  _add_training(meta, episodes=True)
+
+  adapt = command("adapt", "adapt a meta-trained run to a few examples")
+  adapt.add_argument("run", metavar="RUN")
+  adapt.add_argument("--support", required=True, metavar="FILE", help=_TABLE)
+  adapt.add_argument(
+    "--input", action="append", required=True, metavar="COL", help="may be repeated"
+  )
+  adapt.add_argument("--target", required=True, metavar="COL", help="the right answers")
+  adapt.add_argument("--out", required=True, metavar="RUN2", help="for predict and eval to use")
+  _add_loading(adapt)
 
   train = command("train", "run a gin file")
   train.add_argument(
@@ -57,23 +81,25 @@ def make_parser() -> argparse.ArgumentParser:
   predict.add_argument("file", metavar="FILE", help=_TABLE)
   _add_columns(predict, required=True)
   _add_decoding(predict)
+  _add_loading(predict)
 
   evaluate = command("eval", "score a model on a task or a table, as JSON")
   evaluate.add_argument("model", metavar="MODEL", help=_MODEL)
   evaluate.add_argument("--task", metavar="NAME", help="a built-in task, such as sst2")
-  evaluate.add_argument(
-    "--import", dest="module", metavar="MODULE", help="registers --task as a seqio task or mixture"
-  )
+  _add_loading(evaluate, ", or that registers --task with seqio")
   evaluate.add_argument("--split", choices=["train", "validation", "test"], help="of the task")
   evaluate.add_argument("--data", metavar="FILE", help=_TABLE)
   _add_columns(evaluate, required=False)
   _add_target(evaluate, required=False)
-  evaluate.add_argument("--examples", type=int, metavar="N", help="score a random sample only")
+  evaluate.add_argument(
+    "--examples", type=int, metavar="N", help="a random sample only, or this many episodes"
+  )
   _add_decoding(evaluate)
 
   export = command("export", "write a run as a folder that transformers loads")
   export.add_argument("model", metavar="RUN")
   export.add_argument("folder", metavar="DIR", help="a new or empty folder")
+  _add_loading(export)
   return parser
 
 
@@ -98,18 +124,27 @@ def _add_target(parser: argparse.ArgumentParser, required: bool) -> None:
   )
 
 
+def _add_loading(parser: argparse.ArgumentParser, also: str = "") -> None:
+  parser.add_argument(
+    "--import", dest="module", metavar="MODULE", help=f"that has the run's own classes{also}"
+  )
+  parser.add_argument("--base", metavar="MODEL", help="an adapter file's base, if it has moved")
+
+
 def _add_bindings(parser: argparse.ArgumentParser) -> None:
   parser.add_argument(
     "-b", dest="bindings", action="append", metavar="BINDING", help="gin, like Run.dropout=0.2"
   )
 
 
-def _add_training(parser: argparse.ArgumentParser) -> None:
+def _add_training(parser: argparse.ArgumentParser, episodes: bool = False) -> None:
   parser.add_argument("--out", required=True, metavar="RUN", help="the same command resumes here")
   group = parser.add_argument_group("training")
-  group.add_argument("--steps", type=int, metavar="N", help="3 epochs by default, at least 100")
-  group.add_argument("--epochs", type=float, metavar="X")
-  group.add_argument("--batch-size", type=int, metavar="N", help="examples in a step")
+  steps, unit = ("500", "episodes") if episodes else ("3 epochs, at least 100,", "examples")
+  group.add_argument("--steps", type=int, metavar="N", help=f"{steps} by default")
+  if not episodes:
+    group.add_argument("--epochs", type=float, metavar="X")
+  group.add_argument("--batch-size", type=int, metavar="N", help=f"{unit} in a step")
   group.add_argument("--learning-rate", type=float, metavar="X", help="the schedule's peak")
   group.add_argument("--input-length", type=int, metavar="N", help="tokens kept of an input (512)")
   group.add_argument("--seed", type=int, metavar="N")

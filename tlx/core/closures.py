@@ -16,7 +16,9 @@ def hoist(function: Callable[..., Any], *args: Any) -> jax.tree_util.Partial:
   program, structure = traced.jaxpr, jax.tree.structure(shapes)
 
   def call(closed_over: list[Any], *args: Any) -> Any:
-    return structure.unflatten(jax.core.eval_jaxpr(program, closed_over, *jax.tree.leaves(args)))
+    return jax.tree.unflatten(
+      structure, jax.core.eval_jaxpr(program, closed_over, *jax.tree.leaves(args))
+    )
 
   return jax.tree_util.Partial(call, list(traced.consts))
 

@@ -41,7 +41,7 @@ class Sampler:
     return self.draw(np.random.default_rng([seed, zlib.crc32(self.split.encode()), index]))
 
   def batch(self, seed: int, indices: Sequence[int]) -> Episode:
-    """Stacked on a new first axis. Text is padded to one shape or, rarely, one half as wide again."""
+    """Stacked on a new first axis. Text is padded to one shape or, rarely, a wider one."""
     episodes = stack([self(seed, index) for index in indices])
     if self.spec.input_shape is not None:
       return episodes
@@ -50,9 +50,12 @@ class Sampler:
       widths = [math.ceil(width * _GROWTH**growth) for width in self._widths]
       if all(leaf.ndim < 3 or leaf.shape[-1] <= n for leaf, n in zip(leaves, widths, strict=True)):
         break
-    return structure.unflatten(
-      _pad_to(leaf, (*leaf.shape[:-1], width)) if leaf.ndim > 2 else leaf
-      for leaf, width in zip(leaves, widths, strict=True)
+    return jax.tree.unflatten(
+      structure,
+      [
+        _pad_to(leaf, (*leaf.shape[:-1], width)) if leaf.ndim > 2 else leaf
+        for leaf, width in zip(leaves, widths, strict=True)
+      ],
     )
 
   @functools.cached_property

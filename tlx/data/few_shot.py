@@ -81,8 +81,8 @@ class FewShot:
       ]
       raise UserError(
         f"Each class needs {taken + queries} different examples, {taken} for the support and "
-        f"{queries} to query. In {pool.name}, {listing(short)}. Ask for fewer shots or queries, add "
-        "examples, or drop the class."
+        f"{queries} to query. In {pool.name}, {listing(short)}. Ask for fewer shots or queries, "
+        "add examples, or drop the class."
       )
     return queries
 

@@ -1,5 +1,6 @@
 """Examples with class labels, from tables or arrays, and batches of them."""
 
+import dataclasses
 import functools
 import hashlib
 import math
@@ -69,8 +70,12 @@ def labelled_table(
   test: Place | None = None,
   *,
   prefix: str = "",
+  template: Template | None = None,
 ) -> Labelled:
-  """The texts in the columns `inputs`, with the classes in the column `target`."""
+  """The texts in the columns `inputs`, with the classes in the column `target`.
+
+  A `template` joins the texts in place of the one that the columns' names and `prefix` give.
+  """
   named = {"train": train, "validation": validation, "test": test}
   files = {split: existing_file(path) for split, path in named.items() if path}
 
@@ -79,6 +84,7 @@ def labelled_table(
     if split not in files:
       return None
     task = user_files.rows_task({split: files[split]}, inputs, target, prefix=prefix)
+    task = dataclasses.replace(task, template=template or task.template)
     examples = Split(task, split, require_tokenizer(layout), layout.lengths)
     examples.report()
     labels = [answers[0] for answers in examples.answers()]

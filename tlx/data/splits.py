@@ -73,7 +73,7 @@ class Split:
     return self._finish(Examples.concatenate(parts), start)
 
   def take(self, indices: np.ndarray, rng: np.random.Generator | None = None) -> Examples:
-    """Examples by their ascending places in the source. With no `rng`, the noise is always the same."""
+    """Examples by their ascending places in the source. With no `rng`, noise repeats."""
     return self._finish(self._gather(self.stored, indices), int(rng.integers(2**31)) if rng else 0)
 
   def answers(self) -> list[list[str]]:

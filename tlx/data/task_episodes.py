@@ -52,7 +52,7 @@ class TaskEpisodes:
         raise self._too_few(splits[name], size)
 
     def examples(rng: np.random.Generator) -> list[Examples]:
-      drawn = self._draw(splits[rng.choice(list(shares), p=list(shares.values()))], rng)
+      drawn = self._draw(splits[str(rng.choice(list(shares), p=list(shares.values())))], rng)
       return [drawn.take(part) for part in np.split(rng.permutation(drawn.size), [self.shots])]
 
     sample = [examples(np.random.default_rng(index)) for index in range(_PLANNING_EPISODES)]

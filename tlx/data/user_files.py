@@ -48,7 +48,7 @@ def table_task(
   files = {split: existing_file(path) for split, path in named.items() if path}
   if not files:
     raise UserError("A table task needs a file.")
-  columns, first = _columns(inputs, target), next(iter(files.values()))
+  columns, first = table_columns(inputs, target), next(iter(files.values()))
 
   if labels and train and (others := _targets(first, target, labels) - set(labels)):
     raise UserError(
@@ -78,7 +78,7 @@ def rows_task(
   labels: Sequence[str] | None = None,
 ) -> Task:
   """The rows of a table for each split, with nothing guessed from them."""
-  columns = _columns(inputs, target)
+  columns = table_columns(inputs, target)
   read = partial(_table_examples, columns=columns, labels=labels)
   shards = {split: [Shard(partial(read, path), [path])] for split, path in files.items()}
   template = Template.for_columns(columns[:-1], prefix)
@@ -102,7 +102,7 @@ def text_task(
   return Task(name, partial(_shards_of, shards), objective=objective)
 
 
-def _columns(inputs: str | Sequence[str], target: str) -> tuple[str, ...]:
+def table_columns(inputs: str | Sequence[str], target: str) -> tuple[str, ...]:
   inputs = [inputs] if isinstance(inputs, str) else inputs
   if not inputs:
     raise UserError("A table task needs at least one input column.")

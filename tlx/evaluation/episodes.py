@@ -24,7 +24,8 @@ def score_episodes(
   parts = []
   for start in tqdm(range(0, count, at_once), "Evaluating", leave=False, disable=None, delay=2):
     parts.append(jax.device_get(curves(sampler.batch(0, range(start, start + at_once)))))
-  results, by_step = {}, {}
+  results: dict[str, float] = {}
+  by_step: dict[str, float] = {}
   for name in parts[0]:
     scores_ES = np.concatenate([part[name][:at_once] for part in parts])[:count].astype(np.float64)
     results |= _summary(name, scores_ES[:, -1])

@@ -74,7 +74,7 @@ class Base:
     return vectors_NC * batch["weights"][:, None]
 
   def given(self, support: Batch) -> "Base":
-    """One that normalises by the statistics of `support`, so that examples do not see each other."""
+    """One that normalises by the statistics of `support`, so queries cannot see each other."""
     return self if self.transductive else dataclasses.replace(self, reference=support)
 
   def require_classes(self, method: object) -> None:

@@ -83,7 +83,7 @@ class Truncated:
 
 @dataclass(frozen=True)
 class FirstOrder:
-  """Takes each inner gradient for a constant. What the optimiser itself learns keeps its gradient."""
+  """Takes each inner gradient for a constant. Learnt parts of the optimiser still learn."""
 
   def __call__(self, descent: Descent, params: Params) -> tuple[Params, Any]:
     step = descent.step(curvature.detached)

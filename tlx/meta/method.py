@@ -52,7 +52,7 @@ class Method(abc.ABC):
     return self.score(base, params, state, episode, context.fold(1))
 
   def curve(self, base: Base, params: Params, episode: Episode, context: Context) -> LossOutput:
-    """For evaluation: the query's scores, stacked, after 0, 1, ... inner steps or just at the end."""
+    """The query's scores for evaluation, stacked: after 0, 1, ... inner steps, or at the end."""
     return jax.tree.map(lambda leaf: leaf[None], Method.loss(self, base, params, episode, context))
 
   def report(self, base: Base, params: Params) -> dict[str, jax.Array]:

@@ -73,7 +73,8 @@ def _backward(stop: int, residuals: Any, cotangents: Any) -> tuple[Any, Any, Non
     moving_bar, state_bar = pull_back((bars[1], jax.tree.map(lambda each: each[place], seen_bar)))
     return optax.tree.add(bars[0], moving_bar), state_bar
 
-  return *jax.lax.fori_loop(0, count, retreat, (optax.tree.zeros_like(moving), state_bar)), None
+  bars = jax.lax.fori_loop(0, count, retreat, (optax.tree.zeros_like(moving), state_bar))
+  return bars[0], bars[1], None
 
 
 _stretch.defvjp(_forward, _backward, symbolic_zeros=True)

@@ -59,9 +59,8 @@ class Blueprint:
     return list(selectors.flatten(jax.eval_shape(self._tuned, own, jax.random.key(0))))
 
   def episodes_at_once(self, params: Params, available: int) -> int:
-    return batching.episodes_at_once(
-      *map(selectors.count, selectors.split(params, self.tuned)), available
-    )
+    tuned, frozen = map(selectors.count, selectors.split(params, self.tuned))
+    return batching.episodes_at_once(tuned, frozen, available)
 
   def weights(self, params: Params) -> Params:
     return self.tuner.weights(params) if self.tuner else params

@@ -26,6 +26,7 @@ from tlx.evaluation.episodes import DEFAULT_EPISODES, score_episodes
 from tlx.inference.batching import by_length
 from tlx.meta import MAML, Base, Hyperparameters, Method, batching
 from tlx.meta.base import READOUT
+from tlx.meta.method import model_part
 from tlx.models import Architecture, Execution, Model, Template, Tokenizer, Usage
 from tlx.models.model import build_network
 from tlx.runs.blueprint import Blueprint
@@ -54,8 +55,8 @@ class FewShotModel:
   state: Any = None  # what the method made of that
 
   @staticmethod
-  def open(saved: Saved, mesh: Mesh, execution: Execution, module: str | None) -> "FewShotModel":
-    blueprint = saved.blueprint(module)
+  def open(saved: Saved, mesh: Mesh, execution: Execution) -> "FewShotModel":
+    blueprint = saved.blueprint()
     shapes = blueprint.shapes(mesh)
     model = FewShotModel(blueprint, shapes, saved.tokenizer, mesh, saved.usage, execution)
     if "support" not in saved.record:
@@ -65,7 +66,7 @@ class FewShotModel:
     state = _adapt.eval_shape(blueprint, execution, shapes, support)
     params = saved.read(shapes | {TASK: sharding.placed_like(mesh, numbered(state), {})})
     leaves = [leaf for _, leaf in sorted(params.pop(TASK).items())]
-    state = jax.tree.structure(state).unflatten(leaves)
+    state = jax.tree.unflatten(jax.tree.structure(state), leaves)
     return dataclasses.replace(model, params=params, support=support, state=state)
 
   @property
@@ -83,10 +84,17 @@ class FewShotModel:
     return Layout(self.tokenizer, lengths, self.method.row_multiple)
 
   def evaluate(
-    self, episodes: Episodes | Sampler, split: str = "validation", count: int = DEFAULT_EPISODES
+    self,
+    episodes: Episodes | Sampler,
+    split: str = "validation",
+    count: int = DEFAULT_EPISODES,
+    transductive: bool | None = None,
   ) -> dict[str, float]:
     """Mean scores with 95% intervals over `count` fixed episodes, also after each inner step."""
     require_at_least(2, episodes=count)
+    if transductive is not None:
+      blueprint = dataclasses.replace(self.blueprint, transductive=transductive)
+      return dataclasses.replace(self, blueprint=blueprint).evaluate(episodes, split, count)
     sampler = episodes if isinstance(episodes, Sampler) else episodes.open(split, self.layout)
     if sampler is None:
       raise UserError(f"These episodes have no {split} split.")
@@ -104,13 +112,13 @@ class FewShotModel:
     return results | {"transductive": float(self.blueprint.transductive)}
 
   def adapt(self, inputs: Any, targets: Sequence[Any]) -> "FewShotModel":
-    """The model for the task that these examples show. It always starts from the meta-trained one."""
+    """The model for the task that these examples show, always from the meta-trained start."""
     if isinstance(self.method, Hyperparameters):
       raise UserError("This run learnt hyperparameters, not how to adapt. Train with them instead.")
     if len(inputs) != len(targets) or not 0 < len(inputs) <= MAX_SUPPORT:
       raise UserError(
-        f"Adapting takes from 1 to {MAX_SUPPORT:,} inputs and a target for each, not {len(inputs):,} "
-        f"and {len(targets):,}. For more examples, fine-tune."
+        f"Adapting takes from 1 to {MAX_SUPPORT:,} inputs and a target for each, not "
+        f"{len(inputs):,} and {len(targets):,}. For more examples, fine-tune."
       )
     model, encoded, every = self, self._encode(inputs), np.arange(len(inputs))
     if self.base.spec.kind == TEXT:
@@ -161,20 +169,23 @@ class FewShotModel:
     outputs_NC, labels = self.outputs(inputs), self.usage.labels
     return [labels[best] for best in outputs_NC.argmax(axis=1)] if labels else outputs_NC.tolist()
 
+  def with_template(self, template: Template) -> "FewShotModel":
+    return dataclasses.replace(self, usage=dataclasses.replace(self.usage, template=template))
+
   def text_model(self) -> Model:
     """The plain text model, with the adapted weights if it was adapted to text."""
     architecture = self.blueprint.architecture
     if not isinstance(architecture, Architecture) or self.usage.labels:
       raise UserError("This is a classifier or a network over arrays, and not a text model.")
     assert self.tokenizer
-    params = jax.jit(self.blueprint.merged)(self.adapted_params())
+    params = jax.jit(self.blueprint.merged)(self.text_params())
     network = build_network(architecture, self.execution)
     return Model(architecture, network, params, self.tokenizer, self.mesh, self.usage)
 
-  def adapted_params(self) -> Params:
+  def text_params(self) -> Params:
     if self.state is not None and not isinstance(self.method, MAML):
       raise UserError("Only MAML and its subclasses adapt weights, which decoding needs.")
-    return selectors.merge(self.params, self.state)
+    return selectors.merge(model_part(self.params), self.state)
 
   def __repr__(self) -> str:
     return f"FewShotModel({self.method})"
@@ -201,8 +212,8 @@ class FewShotModel:
         leaves[path] = leaves[path].mean(axis=-1, keepdims=True).repeat(outputs, axis=-1)
       elif leaves[path].shape != wanted.shape:
         raise UserError(
-          f"{type(self.method).__name__} tells apart the {spec.outputs} classes that it was trained "
-          f"with, not {outputs}. Give that many, or meta-train with {outputs} ways."
+          f"{type(self.method).__name__} tells apart the {spec.outputs} classes that it was "
+          f"trained with, not {outputs}. Give that many, or meta-train with {outputs} ways."
         )
     return dataclasses.replace(self, blueprint=blueprint, params=selectors.unflatten(leaves))
 

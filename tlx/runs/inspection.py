@@ -2,12 +2,15 @@
 
 import collections
 from dataclasses import dataclass
+from typing import cast
 
 import numpy as np
 from tabulate import tabulate
 
 from tlx.core import selectors
 from tlx.data.packing import real_tokens
+from tlx.models import Tokenizer
+from tlx.runs.job import Job
 from tlx.runs.text_job import TextJob
 
 
@@ -34,7 +37,6 @@ class Inspection:
   tasks: dict[str, TaskFacts]
 
   def __repr__(self) -> str:
-    parts = ", ".join(f"{name} {count:,}" for name, count in self.parameters.items())
     shapes = ", ".join(f"{rows} × ({inputs} → {targets})" for rows, inputs, targets in self.shapes)
     table = tabulate(
       [
@@ -46,9 +48,7 @@ class Inspection:
       intfmt=",",
     )
     lines = [
-      f"Weights: {self.weights}",
-      f"Parameters: {sum(self.parameters.values()):,} ({parts}); {self.trained_parameters:,} train",
-      f"Steps: {self.steps:,} of {self.batch_size} examples",
+      *_heading(self, "examples"),
       f"Batch shapes: {shapes}; {self.fill:.0%} full",
       "",
       table,
@@ -59,7 +59,53 @@ class Inspection:
     return "\n".join(lines)
 
 
-def inspect(job: TextJob, examples: int = 2) -> Inspection:
+@dataclass(frozen=True, repr=False)
+class EpisodeInspection:
+  weights: str
+  parameters: dict[str, int]
+  trained_parameters: int
+  steps: int
+  batch_size: int
+  shapes: dict[str, tuple[int, ...]]  # of each array of an episode
+  samples: list[str]  # decoded rows of the first episode, if it is text
+
+  def __repr__(self) -> str:
+    shapes = [f"  {name}: {shape}" for name, shape in self.shapes.items()]
+    return "\n".join([*_heading(self, "episodes"), "An episode:", *shapes, *self.samples])
+
+
+def _heading(facts: Inspection | EpisodeInspection, unit: str) -> list[str]:
+  parts = ", ".join(f"{name} {count:,}" for name, count in facts.parameters.items())
+  return [
+    f"Weights: {facts.weights}",
+    f"Parameters: {sum(facts.parameters.values()):,} ({parts}); {facts.trained_parameters:,} train",
+    f"Steps: {facts.steps:,} of {facts.batch_size} {unit}",
+  ]
+
+
+def inspect(job: Job, examples: int = 2) -> Inspection | EpisodeInspection:
+  common = (
+    job.weights_from,
+    {name: selectors.count(part) for name, part in job.abstract_params.items()},
+    selectors.count(job.abstract_state.trainable),
+    job.steps,
+    job.run.batch_size,
+  )
+  if isinstance(job, TextJob):
+    return Inspection(*common, *_packed_batches(job, examples))
+  episode = {path: leaf[0] for path, leaf in selectors.flatten(dict(job.batch(0))).items()}
+  samples = []
+  for side in ("support", "query") if job.tokenizer else ():
+    tokens, segments = (episode[f"{side}/{name}"] for name in ("inputs", "input_segments"))
+    rows = [row[real > 0] for row, real in zip(tokens[:examples], segments, strict=False)]
+    texts = cast(Tokenizer, job.tokenizer).decode(rows, special_tokens=True)
+    samples += [f"[{side}] {text}" for text in texts]
+  return EpisodeInspection(*common, {path: leaf.shape for path, leaf in episode.items()}, samples)
+
+
+def _packed_batches(
+  job: TextJob, examples: int
+) -> tuple[list[tuple[int, int, int]], float, dict[str, TaskFacts]]:
   batches, tokenizer = job.batches, job.origin.tokenizer
   tokens: collections.Counter[str] = collections.Counter()
   real = room = 0
@@ -82,13 +128,4 @@ def inspect(job: TextJob, examples: int = 2) -> Inspection:
       unknown_share=split.unknown_share,
       samples=list(zip(*texts, strict=True)),
     )
-  return Inspection(
-    weights=job.origin.name,
-    parameters={name: selectors.count(part) for name, part in job.abstract_params.items()},
-    trained_parameters=selectors.count(job.abstract_state.trainable),
-    steps=job.steps,
-    batch_size=batches.batch_size,
-    shapes=[(batches.packer.rows, *widths) for widths in batches.packer.ladder],
-    fill=real / room,
-    tasks=tasks,
-  )
+  return [(batches.packer.rows, *widths) for widths in batches.packer.ladder], real / room, tasks

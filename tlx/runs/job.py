@@ -73,7 +73,7 @@ class Job(abc.ABC):
   def loss(self, trainable: Params, batch: Batch, context: Context) -> LossOutput: ...
 
   @abc.abstractmethod
-  def model(self, params: Params) -> Any: ...
+  def model(self, params: Params, execution: Execution) -> Any: ...
 
   @abc.abstractmethod
   def evaluate(self, params: Params) -> dict[str, float]: ...
@@ -89,8 +89,13 @@ class Job(abc.ABC):
   def tokenizer(self) -> Tokenizer | None:
     return self.origin.tokenizer if self.origin else None
 
+  @property
+  def exact(self) -> Execution:
+    """In float32, so that a run's scores are those that `tlx eval` and an export give."""
+    return Execution(remat=self.run.remat, scan=self.run.scan_layers)
+
   def assemble(self, trainable: Sequence[str], apart: bool = False) -> None:
-    """Makes the learner. Mistakes in the loss and the schedule show now, before a folder is made."""
+    """Makes the learner. Mistakes in the loss or the schedule show now, before any folder."""
     run = self.run
     for name in sorted(_EVALUATION) if not self.contents()[1] else ():
       if getattr(run, name) != getattr(Run, name):
@@ -148,7 +153,7 @@ class Job(abc.ABC):
     return results
 
   def first_state(self) -> TrainState:
-    _log.info("Weights: %s", self._weights_from)
+    _log.info("Weights: %s", self.weights_from)
     own_key, added_key = jax.random.split(jax.random.key(self.run.seed))
     if self.origin:
       own = self.origin.read(self.blueprint.own_shapes(self.mesh))
@@ -176,7 +181,7 @@ class Job(abc.ABC):
     )
 
   @property
-  def _weights_from(self) -> str:
+  def weights_from(self) -> str:
     return self.origin.name if self.origin else f"random weights (seed {self.run.seed})"
 
   @functools.cached_property
@@ -189,7 +194,7 @@ class Job(abc.ABC):
     has_frozen_base = is_pretrained and (run.tuner or run.trainable not in (None, "*"))
     name = str(Path(run.model).absolute()) if Path(run.model).exists() else run.model
     base = {"name": name, "fingerprint": self._weights_digest} if has_frozen_base else None
-    return make_record(self.blueprint, self.usage, self._weights_from, base)
+    return make_record(self.blueprint, self.usage, self.weights_from, base)
 
   def _learning_rate(self, step: jax.Array) -> jax.Array:
     return self.run.learning_rate * self.run.schedule(step, self.steps)
@@ -245,7 +250,7 @@ class Job(abc.ABC):
   def _observe(self, step: int, params: Params) -> dict[str, float]:
     values = {"learning_rate": self._compiled_rate(step - 1), **self.learnt(params)}
     for callback in self.run.callbacks:
-      values.update(callback(step, self.model(params)) or {})
+      values.update(callback(step, self.model(params, self.exact)) or {})
     return {name: float(value) for name, value in values.items()}
 
   @functools.cached_property

@@ -76,15 +76,14 @@ class MetaJob(Job):
     base = self.blueprint.base(self.execution)
     return batching.losses(self.method, base, tuned, batch, context._replace(frozen=frozen))
 
-  def model(self, params: Params) -> FewShotModel:
-    execution = Execution(remat=self.run.remat, scan=self.run.scan_layers)
+  def model(self, params: Params, execution: Execution) -> FewShotModel:
     return FewShotModel(self.blueprint, params, self.tokenizer, self.mesh, self.usage, execution)
 
   def evaluate(self, params: Params) -> dict[str, float]:
     if self.held_out is None:
       return self.learnt(params)
     count = self.run.eval_examples or DEFAULT_EPISODES
-    return self.model(params).evaluate(self.held_out, count=count) | self.learnt(params)
+    return self.model(params, self.exact).evaluate(self.held_out, count=count) | self.learnt(params)
 
   def learnt(self, params: Params) -> dict[str, float]:
     report = self.method.report(self.blueprint.base(self.execution), params)

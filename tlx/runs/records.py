@@ -35,8 +35,8 @@ def to_json(value: Any) -> Any:
     arguments = getattr(value, BOUND_ARGUMENTS, {})
     return {"function": _name_of(inspect.unwrap(value, stop=_is_exported)), **to_json(arguments)}
   raise UserError(
-    f"{value!r:.60} cannot be saved with the run. A setting must be a JSON value, a dataclass, or a "
-    "function with keyword arguments of those kinds."
+    f"{value!r:.60} cannot be saved with the run. A setting must be a JSON value, a dataclass, or "
+    "a function with keyword arguments of those kinds."
   )
 
 
@@ -62,7 +62,7 @@ def _is_exported(value: Any) -> bool:
 
 def _name_of(value: Any) -> str:
   for package in _TRUSTED:
-    if getattr(importlib.import_module(package), value.__name__, None) is value:
+    if vars(importlib.import_module(package)).get(value.__name__, ...) is value:
       return f"{package}:{value.__name__}"
   return f"{value.__module__}:{value.__qualname__}"
 

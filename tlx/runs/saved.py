@@ -44,6 +44,7 @@ class Saved:
   tokenizer: Tokenizer | None
   read: Callable[[Params], Params]  # any of its parameters, from their shapes and shardings
   fingerprint: Callable[[], object]
+  module: str | None = None  # of the user's, whose classes the record may name
 
   @property
   def usage(self) -> Usage:
@@ -53,19 +54,17 @@ class Saved:
   def is_meta_trained(self) -> bool:
     return bool(self.record.get("method"))
 
-  def blueprint(self, module: str | None = None) -> Blueprint:
-    settings = {name: records.from_json(self.record.get(name), module) for name in _SETTINGS}
-    spec = Spec(**self.record["episodes"]) if self.record.get("episodes") else None
-    return Blueprint(self._architecture(module), spec=spec, **settings)
+  def blueprint(self) -> Blueprint:
+    settings = {name: records.from_json(self.record.get(name), self.module) for name in _SETTINGS}
+    return Blueprint(self._architecture(), spec=self._spec, **settings)
 
-  def origin(self, module: str | None = None) -> Origin:
+  def origin(self) -> Origin:
     """The text model alone, with a tuner's parameters folded in, and no readout or method."""
     if self.tokenizer is None or "support" in self.record:
       what = "an adapted classifier" if self.tokenizer else "a network over arrays"
       raise UserError(f"{self.name} holds {what}, and only a text model can be used for this.")
-    architecture, tuner = self._architecture(module), self.record.get("tuner")
-    spec = Spec(**self.record["episodes"]) if self.record.get("episodes") else None
-    blueprint = Blueprint(architecture, records.from_json(tuner, module), spec=spec)
+    architecture, tuner = self._architecture(), self.record.get("tuner")
+    blueprint = Blueprint(architecture, records.from_json(tuner, self.module), spec=self._spec)
 
     def read(abstract: Params) -> Params:
       if not tuner:
@@ -75,8 +74,12 @@ class Saved:
 
     return Origin(self.name, architecture, self.tokenizer, read, self.fingerprint, self.usage)
 
-  def _architecture(self, module: str | None) -> Any:
+  @property
+  def _spec(self) -> Spec | None:
+    return Spec(**self.record["episodes"]) if self.record.get("episodes") else None
+
+  def _architecture(self) -> Any:
     if "network" in self.record:
-      return records.from_json(self.record["network"], module)
+      return records.from_json(self.record["network"], self.module)
     family = huggingface.family_of(self.record["model_type"], self.name)
     return family(**self.record["architecture"])

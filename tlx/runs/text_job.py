@@ -63,14 +63,15 @@ class TextJob(Job):
     weights = self.blueprint.weights(selectors.merge(trainable, context.frozen))
     return self.run.loss(network, weights, batch, context)
 
-  def model(self, params: Params) -> Model:
-    """In float32, so that a run's scores are those that `tlx eval` and an export give."""
+  def model(self, params: Params, execution: Execution) -> Model:
     origin = dataclasses.replace(self.origin, usage=self.usage)
     params = self.blueprint.merged(params) if self.run.tuner else params
-    return origin.with_params(params, self.mesh, Execution(scan=self.run.scan_layers))
+    return origin.with_params(params, self.mesh, execution)
 
   def evaluate(self, params: Params) -> dict[str, float]:
-    return by_task(self.evaluators, self.model(params), prefix=len(self.mixture.tasks) > 1)
+    return by_task(
+      self.evaluators, self.model(params, self.exact), prefix=len(self.mixture.tasks) > 1
+    )
 
   def contents(self) -> tuple[Any, Any]:
     return self.batches.identity(), {name: split.content for name, split in self.held_out.items()}

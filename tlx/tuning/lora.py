@@ -45,9 +45,10 @@ class LoRA:
     require_positive(alpha=self.alpha)
 
   def init(self, params: Params, key: jax.Array) -> Params:
-    kernels, added = selectors.flatten(selectors.split(params, self.targets)[0]), {}
+    kernels = selectors.flatten(selectors.split(params, self.targets)[0])
     if others := [path for path in kernels if not path.endswith("/kernel")]:
       raise UserError(f"LoRA.targets must select only kernels, and selects {listing(others)}.")
+    added: Params = {}
     for path, kernel in kernels.items():
       (fan_in, fan_out), layer = kernel.shape, path.removesuffix("kernel")
       own_key, bound = jax.random.fold_in(key, zlib.crc32(path.encode())), fan_in**-0.5

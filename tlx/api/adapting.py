@@ -1,0 +1,93 @@
+"""Adapts a meta-trained run to a few examples, and saves the result as a run of its own."""
+
+import dataclasses
+import logging
+import os
+from collections.abc import Sequence
+from pathlib import Path
+
+import jax.numpy as jnp
+
+from tlx.api.training import Result, as_list
+from tlx.api.using import in_training_order
+from tlx.core import selectors, sharding
+from tlx.core.cache import keep_compiled_programs
+from tlx.core.episodes import TEXT
+from tlx.core.errors import UserError
+from tlx.core.fingerprints import digest
+from tlx.core.types import Place
+from tlx.data.labels import refuse_near_twins
+from tlx.data.tables import read_columns
+from tlx.data.user_files import table_columns
+from tlx.models import Execution
+from tlx.runs.few_shot import MAX_SUPPORT, TASK, FewShotModel, numbered
+from tlx.runs.folder import RunFolder
+from tlx.runs.opening import open_saved
+from tlx.runs.saved import make_record
+from tlx.training import TrainState
+from tlx.training.checkpoints import Progress
+
+_log = logging.getLogger(__name__)
+
+
+def adapt(
+  run: Place,
+  *,
+  support: Place,
+  input: str | Sequence[str],
+  target: str,
+  out: Place,
+  module: str | None = None,
+  base: Place | None = None,
+) -> Result:
+  """Learns the task that the table `support` shows. `predict` and `eval` then take `out`.
+
+  >>> new = tlx.adapt("out/meta", support="few.csv", input="text", target="label", out="out/new")
+  >>> tlx.predict(new, ["My card has not arrived."])
+  """
+  keep_compiled_programs()
+  (folder := RunFolder(Path(out).expanduser())).refuse_if_foreign()
+  saved = open_saved(os.fspath(run), base, module)
+  if saved is None or not saved.is_meta_trained:
+    raise UserError(f"{os.fspath(run)} is not a meta-trained run. Make one with `tlx meta-train`.")
+  if saved.tokenizer is None:
+    raise UserError(f"{saved.name} reads arrays. In Python, call tlx.load(run).adapt(x, y).")
+  model = FewShotModel.open(saved, sharding.make_mesh(), Execution())
+  rows = _read_support(
+    Path(support), table_columns(in_training_order(model, as_list(input)), target)
+  )
+  targets, is_text = [row[-1] for row in rows], model.base.spec.kind == TEXT
+  if not is_text:
+    refuse_near_twins(sorted(set(targets)), support, "rename one")
+  model = model.adapt([row[:-1] for row in rows], targets)
+  assert model.support
+
+  if is_text:  # an ordinary model from here on
+    blueprint = dataclasses.replace(model.blueprint, method=None, spec=None)
+    params, trained, extra = model.text_params(), blueprint.tuned, {}
+  else:
+    blueprint, params = model.blueprint, model.params | {TASK: numbered(model.state)}
+    shapes = {name: [leaf.shape, leaf.dtype.name] for name, leaf in model.support.items()}
+    trained, extra = [*blueprint.tuned, f"{TASK}/*"], {"support": shapes}
+  record = make_record(blueprint, model.usage, saved.name, saved.record["base"]) | extra
+  results = {"examples": len(rows)} | ({} if is_text else {"classes": model.base.spec.outputs})
+  identity = {"weights": digest(saved.fingerprint()), "support": digest(rows)}
+  with folder.claim(record, model.tokenizer, identity):
+    checkpoints = folder.checkpoints()
+    if not checkpoints.recover():
+      checkpoints.save(TrainState(jnp.int32(0), params, {}, ()), Progress(0))
+      checkpoints.wait()
+    folder.finish(results, selectors.split(params, trained)[0])
+  return Result(folder.path, results)
+
+
+def _read_support(path: Path, columns: Sequence[str]) -> list[tuple[str, ...]]:
+  rows, blank = [], 0
+  for row in read_columns(path, columns):
+    blank += not row[-1]
+    rows += [tuple(row)] if row[-1] else []
+    if len(rows) > MAX_SUPPORT:
+      raise UserError(f"{path} has over {MAX_SUPPORT:,} examples. For so many, use `tlx finetune`.")
+  if blank:
+    _log.warning("%s: rows left out because their target is empty: %d", path, blank)
+  return rows
