@@ -20,15 +20,14 @@ from tlx import data, meta, runs, tuning
 MODEL = "google-t5/t5-small"
 HELD_OUT = {"validation": ["home", "travel"], "test": ["kitchen_and_dining", "work"]}
 SHORT_STEPS, EPISODES = 100, {"validation": 160, "test": 600}
-# A method, its inner steps and their rate.
-CANDIDATES = [
-  ("protonet", None, None),
-  ("maml", 3, 1.0),
-  ("proto_maml", 1, 0.1),
-  ("maml", 1, 10.0),
-  ("maml", 3, 3.0),
-  ("fomaml", 3, 3.0),
-]
+CANDIDATES = {
+  "protonet": ("protonet", []),
+  "maml": ("maml", []),
+  "proto_maml": ("proto_maml", []),
+  "anil": ("anil", []),
+  "fomaml": ("fomaml", []),
+  "maml, one rate of 1": ("maml", ["InnerLoop.rate = 1.0", "InnerLoop.rate_factors = None"]),
+}
 # What adapts, with which optimiser, for how many steps and at what rate.
 FINE_TUNINGS = [
   ("lora", "sgd", 10, 1.0),
@@ -79,10 +78,9 @@ def main(out, stage):
     run = runs.Run(episodes, MODEL, method=method, tuner=tuner)
     return score(name, split, lambda: tlx.load(run, dtype="auto"))
 
-  def candidate(method, steps, rate):
-    inner = [f"InnerLoop.steps = {steps}", f"InnerLoop.rate = {rate}"] if steps else []
-    name = f"{method}, {steps} steps at {rate}" if steps else method
-    return meta_trained(name, "validation", method=method, steps=SHORT_STEPS, bindings=inner)
+  def candidate(name):
+    method, bindings = CANDIDATES[name]
+    return meta_trained(name, "validation", method=method, steps=SHORT_STEPS, bindings=bindings)
 
   def fine_tuned(split, part, optimizer, steps, rate):
     method = FineTuning(meta.InnerLoop(steps, rate, getattr(optax, optimizer)))
@@ -93,7 +91,7 @@ def main(out, stage):
     return untrained("nearest class mean", split, meta.ProtoNet(), tuning.LoRA())
 
   if stage == "validate":
-    rows = [nearest_mean("validation"), *(candidate(*each) for each in CANDIDATES)]
+    rows = [nearest_mean("validation"), *map(candidate, CANDIDATES)]
     rows += [fine_tuned("validation", *each) for each in FINE_TUNINGS]
   else:
     best = max(FINE_TUNINGS, key=lambda each: fine_tuned("validation", *each)["accuracy"])

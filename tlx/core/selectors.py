@@ -21,16 +21,20 @@ def unflatten(leaves: dict[str, Any]) -> Params:
   return traverse_util.unflatten_dict(leaves, sep="/")
 
 
-def select(params: Params, selector: Selector) -> Params:
-  """A tree of booleans, true where any pattern matches. A pattern that matches nothing raises."""
+def matches(params: Params, selector: Selector) -> Params:
+  """A tree of booleans, true where any pattern matches."""
   paths = list(flatten(params))
-  chosen = set()
-  for pattern in [selector] if isinstance(selector, str) else selector:
-    matches = [path for path in paths if fnmatch.fnmatchcase(path, pattern)]
-    if not matches:
-      raise UserError(f"No parameter matches {pattern!r}. Paths look like: {listing(paths)}.")
-    chosen.update(matches)
+  chosen = {path for pattern in _patterns(selector) for path in _filter(paths, pattern)}
   return unflatten({path: path in chosen for path in paths})
+
+
+def select(params: Params, selector: Selector) -> Params:
+  """As `matches`, but a pattern that matches nothing raises."""
+  paths = list(flatten(params))
+  for pattern in _patterns(selector):
+    if not _filter(paths, pattern):
+      raise UserError(f"No parameter matches {pattern!r}. Paths look like: {listing(paths)}.")
+  return matches(params, selector)
 
 
 def split(params: Params, selector: Selector) -> tuple[Params, Params]:
@@ -49,3 +53,13 @@ def merge(first: Params, second: Params | None) -> Params:
 
 def count(params: Params) -> int:
   return sum(leaf.size for leaf in jax.tree.leaves(params))
+
+
+def _patterns(selector: Selector) -> Sequence[str]:
+  return [selector] if isinstance(selector, str) else selector
+
+
+def _filter(paths: Sequence[str], pattern: str) -> list[str]:
+  if pattern in paths:  # a whole path stands for itself, whatever its characters
+    return [pattern]
+  return [path for path in paths if fnmatch.fnmatchcase(path, pattern)]

@@ -1,6 +1,7 @@
 """The one inner loop."""
 
-from collections.abc import Callable
+import functools
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -34,6 +35,7 @@ class InnerLoop:
   steps: int = 1
   rate: float = 0.01
   optimizer: Callable[..., optax.GradientTransformation] = optax.sgd
+  rate_factors: Mapping[str, float] | None = None  # by selector, such as {"readout/*": 100}
   microbatches: int = 1
   eval_steps: int | None = None  # in place of `steps`, when a method is evaluated or used
 
@@ -63,6 +65,7 @@ class InnerLoop:
         adapting parameters, and the loss as `value`.
       observe: is called with all the parameters after each step.
     """
+    selectors.select(params, list(self.rate_factors or ()))  # refuses a misspelt one
     fast, rest = selectors.split(jax.tree.map(jnp.asarray, params), adapted)
 
     def sums(fast: Params, number: jax.Array, part: jax.Array) -> Mean:
@@ -73,13 +76,21 @@ class InnerLoop:
 
     descent = Descent(
       sums,
-      optimizer or self.optimizer(learning_rate=self.rate),
+      optimizer or self.at_rate(self.rate),
       self.steps,
       self.microbatches,
       lambda fast: observe(selectors.merge(fast, rest)),
     )
     fast, observed = differentiation(descent, fast)
     return Adapted(selectors.merge(fast, rest), observed)
+
+  def at_rate(self, rate: float) -> optax.GradientTransformation:
+    """The loop's optimiser, with its `rate_factors`."""
+    factors = [
+      optax.masked(optax.scale(factor), functools.partial(selectors.matches, selector=selector))
+      for selector, factor in (self.rate_factors or {}).items()
+    ]
+    return optax.chain(self.optimizer(learning_rate=rate), *factors)
 
   def with_rates(self, rates: Callable[[jax.Array], Params]) -> optax.GradientTransformation:
     """The loop's optimiser with a rate for each leaf or element, given the step's number."""
@@ -88,7 +99,7 @@ class InnerLoop:
       return jax.tree.map(jnp.multiply, updates, rates(number)), number + 1
 
     scale = optax.GradientTransformation(lambda params: jnp.int32(0), update)
-    return optax.chain(self.optimizer(learning_rate=1.0), scale)
+    return optax.chain(self.at_rate(1.0), scale)
 
   def _part(self, batch: Batch, part: jax.Array) -> Batch:
     def rows_of(array: jax.Array) -> jax.Array:

@@ -40,7 +40,7 @@ class LSTMOptimizer(MAML):
     return {"gates": gates.init(key, gates.blank(one), one, one, one)["params"]}
 
   def optimizer(self, params: Params) -> optax.GradientTransformation:
-    gates, plain = _Gates(self.hidden), self.inner.optimizer(learning_rate=self.inner.rate)
+    gates, plain = _Gates(self.hidden), self.inner.at_rate(self.inner.rate)
 
     def init(fast: Any) -> Any:
       return gates.blank(ravel_pytree(fast)[0]), plain.init(fast)

@@ -77,13 +77,17 @@ def _step(
   )
   if factored:  # v = rows · columnsᵀ / mean(rows)
     rows, columns = moments
-    mean_square = (
-      jnp.mean((squares * (1 / columns)).sum(axis=1) / rows) * rows.mean() / len(columns)
-    )
+    by_row = (squares * _reciprocal(columns)).sum(axis=1) * _reciprocal(rows)
+    mean_square = jnp.mean(by_row) * rows.mean() / len(columns)
     size = jnp.sqrt(rows.mean()) * jax.lax.rsqrt(rows)[:, None]
   else:
-    mean_square, size = jnp.mean(squares / moments[0]), jnp.ones(())
+    mean_square, size = jnp.mean(squares * _reciprocal(moments[0])), jnp.ones(())
   size *= rate / jnp.maximum(1, jnp.sqrt(mean_square) / clip_rms)
   if scale_by_parameters:
-    size *= jnp.maximum(jnp.sqrt(sum_of_squares(param) / param.size), _SCALE_FLOOR)
+    size *= jnp.sqrt(jnp.maximum(sum_of_squares(param) / param.size, _SCALE_FLOOR**2))
   return grad * jax.lax.rsqrt(moments[-1]) * -size, moments
+
+
+def _reciprocal(x: jax.Array) -> jax.Array:
+  """1 / x, by a route whose derivative does not overflow for a tiny x, as in an inner loop."""
+  return jnp.square(jax.lax.rsqrt(x))
