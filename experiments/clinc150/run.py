@@ -78,9 +78,9 @@ def main(out, stage):
     run = runs.Run(episodes, MODEL, method=method, tuner=tuner)
     return score(name, split, lambda: tlx.load(run, dtype="auto"))
 
-  def candidate(name):
+  def candidate(name, split="validation"):
     method, bindings = CANDIDATES[name]
-    return meta_trained(name, "validation", method=method, steps=SHORT_STEPS, bindings=bindings)
+    return meta_trained(name, split, method=method, steps=SHORT_STEPS, bindings=bindings)
 
   def fine_tuned(split, part, optimizer, steps, rate):
     method = FineTuning(meta.InnerLoop(steps, rate, getattr(optax, optimizer)))
@@ -96,6 +96,7 @@ def main(out, stage):
   else:
     best = max(FINE_TUNINGS, key=lambda each: fine_tuned("validation", *each)["accuracy"])
     rows = [meta_trained("default", "test"), nearest_mean("test"), fine_tuned("test", *best)]
+    rows += [candidate(name, "test") for name in ("maml", "proto_maml")]
   scores = [(row["name"], row["accuracy"], row["accuracy_interval"]) for row in rows]
   print(tabulate(scores, ["", "Accuracy", "±"], tablefmt="github", floatfmt=".3f"))
 

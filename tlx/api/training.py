@@ -119,7 +119,7 @@ def meta_train(
   ways: int | None = None,
   shots: int | None = None,
   queries: int | None = None,
-  method: str = "maml",
+  method: str = "protonet",
   tuning: str = "lora",
   prefix: str | None = None,
   from_scratch: bool = False,

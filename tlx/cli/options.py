@@ -51,7 +51,7 @@ def make_parser() -> argparse.ArgumentParser:
   meta.add_argument("--ways", type=int, metavar="N", help="classes in an episode (5)")
   meta.add_argument("--shots", type=int, metavar="K", help="examples of each to learn from (1)")
   meta.add_argument("--queries", type=int, metavar="Q", help="and to be tested on (up to 5)")
-  meta.add_argument("--method", metavar="NAME", help="maml, fomaml, reptile, protonet, ...")
+  meta.add_argument("--method", metavar="NAME", help="protonet (the default), maml, fomaml, ...")
   meta.add_argument("--tuning", metavar="NAME", help="lora (the default) or full")
   _add_training(meta, episodes=True)
 
