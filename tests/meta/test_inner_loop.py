@@ -118,7 +118,7 @@ EXACT_MODES = {
 )
 def test_exact_modes_match_finite_differences_with_dropout_and_adam(network, mode):
   differentiation, microbatches = EXACT_MODES[mode]
-  inner = meta.InnerLoop(3, 0.01, ADAM, microbatches)
+  inner = meta.InnerLoop(3, 0.01, ADAM, microbatches=microbatches)
   method = meta.MAML(inner, differentiation=differentiation)
   base, params, episode, context = problem(network, method, dropout=0.1)
   assert (

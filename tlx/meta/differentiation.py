@@ -15,7 +15,7 @@ from tlx.core.types import Params
 from tlx.meta import curvature, replay
 from tlx.meta.descent import Descent, State
 
-_FEWEST_STATES, _STATE_BYTES = 5, 2**24
+_FEWEST_STATES, _STATE_BYTES = 3, 2**24
 
 
 @runtime_checkable
@@ -30,7 +30,7 @@ class Exact:
   """The true gradient, forward over reverse, with each step computed again in the backward pass.
 
   It keeps `states` copies of the adapting parameters and their optimiser state, and replays the
-  steps between them. By default that is √steps, at least 5, and more if they fit in 16 MiB.
+  steps between them. By default that is √(steps / 2), at least 3, and more if they fit in 16 MiB.
   """
 
   states: int | None = None
@@ -45,7 +45,7 @@ class Exact:
 
   def run(self, descent: Descent, state: State, numbers: range) -> tuple[State, Any]:
     size = sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves(state))
-    states = self.states or max(_FEWEST_STATES, math.isqrt(len(numbers)), _STATE_BYTES // size)
+    states = self.states or max(_FEWEST_STATES, math.isqrt(len(numbers) // 2), _STATE_BYTES // size)
     step = descent.step(curvature.forward_over_reverse)
     return replay.scan(step, state, numbers, stride=math.ceil(len(numbers) / states))
 

@@ -27,54 +27,57 @@ def scan(step: Step, state: Any, numbers: range, stride: int | None = None) -> t
     return jax.lax.scan(step, state, indices)
   if stride == 1 or not numbers:
     return jax.lax.scan(jax.checkpoint(step, prevent_cse=False), state, indices)
-  # The last stretch is filled up with steps that do nothing, so that one program serves all.
-  idle = -len(numbers) % stride
-  stretches = jnp.arange(numbers.start, numbers.stop + idle).reshape(-1, stride)
-  step = closures.hoist(step, state, indices[0])
-  state, seen = jax.lax.scan(functools.partial(_stretch, numbers.stop, step), state, stretches)
-  return state, jax.tree.map(lambda leaf: jax.lax.collapse(leaf, 0, 2)[: len(numbers)], seen)
+  return _replayed(numbers, stride, closures.hoist(step, state, indices[0]), state)
 
 
-def _advance(stop: int, step: Step, state: Any, indices: jax.Array) -> tuple[Any, Any]:
-  def advance(place: jax.Array, carry: tuple[Any, Any]) -> tuple[Any, Any]:
-    state, seen = step(carry[0], indices[place])
-    return state, jax.tree.map(lambda each, new: each.at[place].set(new), carry[1], seen)
-
-  shapes = jax.eval_shape(step, state, indices[0])[1]
-  empty = jax.tree.map(lambda leaf: jnp.zeros((len(indices), *leaf.shape), leaf.dtype), shapes)
-  return jax.lax.fori_loop(0, jnp.sum(indices < stop), advance, (state, empty))
+@functools.partial(jax.custom_vjp, nondiff_argnums=(0, 1))
+def _replayed(numbers: range, stride: int, step: Step, state: Any) -> tuple[Any, Any]:
+  return scan(step, state, numbers)
 
 
-_stretch = jax.custom_vjp(_advance, nondiff_argnums=(0,))
-
-
-def _forward(stop: int, step: Any, state: Any, indices: Any) -> tuple[tuple[Any, Any], Any]:
+def _forward(numbers: range, stride: int, step: Any, first: Any) -> tuple[tuple[Any, Any], Any]:
   moving, fixed = closures.perturbed(step)
-  state, indices = closures.combine(*closures.perturbed((state, indices)))
-  outputs = _advance(stop, closures.combine(moving, fixed), state, indices)
-  return outputs, (moving, fixed, state, indices)
+  step, first = closures.combine(moving, fixed), closures.combine(*closures.perturbed(first))
+  slots = (len(numbers) - 1) // stride  # the first state is an input, and needs none
+
+  def advance(carry: tuple[Any, Any], number: jax.Array) -> tuple[Any, Any]:
+    state, seen = step(carry[0], number)
+    slot = (number - numbers.start) // stride  # its last write is the one that counts
+    kept = carry[1]
+    if slots:
+      kept = jax.tree.map(lambda rows, new: rows.at[slot].set(new, mode="drop"), kept, state)
+    return (state, kept), seen
+
+  empty = jax.tree.map(lambda leaf: jnp.zeros((slots, *leaf.shape), leaf.dtype), first)
+  (last, kept), seen = scan(advance, (first, empty), numbers)
+  return (last, seen), (moving, fixed, first, kept)
 
 
-def _backward(stop: int, residuals: Any, cotangents: Any) -> tuple[Any, Any, None]:
-  moving, fixed, first, indices = residuals
+def _backward(numbers: range, stride: int, residuals: Any, cotangents: Any) -> tuple[Any, Any]:
+  moving, fixed, first, kept = residuals
   state_bar, seen_bar = closures.dense(cotangents)
-  step, count = closures.combine(moving, fixed), jnp.sum(indices < stop)
+  step = closures.combine(moving, fixed)
 
-  def retreat(done: jax.Array, bars: tuple[Any, Any]) -> tuple[Any, Any]:
-    place = count - 1 - done
-    state = jax.lax.fori_loop(0, place, lambda i, state: step(state, indices[i])[0], first)
-    floats, others = closures.floating(state)
+  def state_before(number: jax.Array) -> Any:
+    stretch, state = (number - numbers.start) // stride, first
+    if len(numbers) > stride:
+      state = jax.tree.map(lambda a, rows: jnp.where(stretch, rows[stretch - 1], a), first, kept)
+    start = numbers.start + stretch * stride
+    return jax.lax.fori_loop(start, number, lambda n, state: step(state, n)[0], state)
+
+  def retreat(bars: tuple[Any, Any], place: tuple[jax.Array, Any]) -> tuple[Any, None]:
+    number, own_seen_bar = place
+    floats, others = closures.floating(state_before(number))
 
     def smooth_step(moving: Any, floats: Any) -> Any:
-      outputs = closures.combine(moving, fixed)(closures.combine(floats, others), indices[place])
+      outputs = closures.combine(moving, fixed)(closures.combine(floats, others), number)
       return closures.floating(outputs)[0]
 
-    pull_back = jax.vjp(smooth_step, moving, floats)[1]
-    moving_bar, state_bar = pull_back((bars[1], jax.tree.map(lambda each: each[place], seen_bar)))
-    return optax.tree.add(bars[0], moving_bar), state_bar
+    moving_bar, state_bar = jax.vjp(smooth_step, moving, floats)[1]((bars[1], own_seen_bar))
+    return (optax.tree.add(bars[0], moving_bar), state_bar), None
 
-  bars = jax.lax.fori_loop(0, count, retreat, (optax.tree.zeros_like(moving), state_bar))
-  return bars[0], bars[1], None
+  places = (jnp.arange(numbers.start, numbers.stop), seen_bar)
+  return jax.lax.scan(retreat, (optax.tree.zeros_like(moving), state_bar), places, reverse=True)[0]
 
 
-_stretch.defvjp(_forward, _backward, symbolic_zeros=True)
+_replayed.defvjp(_forward, _backward, symbolic_zeros=True)
