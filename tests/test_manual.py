@@ -1,18 +1,55 @@
 import re
+import sys
 
+import pytest
+
+import tlx
 from tests.helpers import ROOT, logged_rows
+from tlx.core.errors import UserError
 from tlx.runs import Run
 
 
 def test_the_python_pages_code_runs(tiny_folder, reviews, monkeypatch):
   monkeypatch.chdir(reviews.parent)
-  blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs/python.md").read_text(), re.DOTALL)
+  blocks = blocks_of("python.md", "python")
   page = {"__name__": "manual"}
   exec("\n".join(blocks).replace("google-t5/t5-small", str(tiny_folder)), page)
   row = logged_rows(page["result"])[-1]
   assert 0 < row["loss"] < row["nats"]
   assert row["embedding_size"] > 0
   assert 2 <= page["result"].metrics["answer_length"] <= 3
+
+
+def blocks_of(page, language):
+  return re.findall(rf"```{language}\n(.*?)```", (ROOT / "docs" / page).read_text(), re.DOTALL)
+
+
+def test_the_new_methods_page_runs(tmp_path, monkeypatch):
+  monkeypatch.chdir(tmp_path)
+  monkeypatch.syspath_prepend(tmp_path)
+  method, *uses = blocks_of("writing-a-method.md", "python")
+  (tmp_path / "mine.py").write_text(method)
+  page = {"__name__": "manual"}
+  exec("\n".join(uses), page)
+  assert page["result"].metrics["loss"] < page["start"].evaluate(page["run"].data)["loss"] - 1
+  # w = 5 / (2.5 + decay), so (w − 1.5)² has the slope 2 · 0.5 · −0.8.
+  assert float(page["slope"]) == pytest.approx(-0.8, rel=1e-4)
+  with pytest.raises(UserError, match="--import mine"):
+    tlx.load(page["result"])
+
+  (tmp_path / "mine.gin").write_text(*blocks_of("writing-a-method.md", "gin"))
+  result = tlx.train("mine.gin", "out/gin", steps=2, eval_examples=2)
+  assert tlx.load(result, module="mine").method.toll == 1
+  del sys.modules["mine"]
+
+
+@pytest.mark.slow
+def test_the_meta_learning_pages_gin_files_build(data_dir, tmp_path):
+  counts = []
+  for text in blocks_of("meta-learning.md", "gin"):
+    (tmp_path / "page.gin").write_text(text)
+    counts.append(tlx.inspect(tmp_path / "page.gin").trained_parameters)
+  assert counts == [2 * 112_005, 3]
 
 
 def test_every_setting_is_in_the_manual():

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 from tlx.core.errors import UserError, suggest
 
 DTYPES = ("float32", "bfloat16")
+_VOCABULARY, _FEW_ROWS, _SLICES = 2**14, 128, 16
 
 
 def resolve_dtype(dtype: str) -> str:
@@ -63,7 +64,11 @@ def _forward(
   a: jax.Array, b: jax.Array, transpose_b: bool
 ) -> tuple[jax.Array, tuple[jax.Array, jax.Array]]:
   a, b = _round(a), _round(b)
-  return _dot(a, b, -1, -1 if transpose_b else -2), (a, b)
+  product = _dot(a, b, -1, -1 if transpose_b else -2)
+  if _is_cpu() and product.shape[-1] >= _VOCABULARY:
+    # Fused into a softmax's second derivative, it would read all of `b` again for every few rows.
+    product = jax.lax.optimization_barrier(product)
+  return product, (a, b)
 
 
 def _backward(
@@ -72,18 +77,34 @@ def _backward(
   a, b = operands
   cotangent = _round(cotangent)
   left, right = (cotangent, a) if transpose_b else (a, cotangent)
-  return _dot(cotangent, b, -1, -2 if transpose_b else -1), _transposed_dot(left, right)
+  a_bar = _long_dot(cotangent, b) if transpose_b else _dot(cotangent, b, -1, -1)
+  return a_bar, _transposed_dot(left, right)
+
+
+def _long_dot(a: jax.Array, b: jax.Array) -> jax.Array:
+  """`a @ b`. For a few rows and a tall `b`, in slices whose columns stay in the CPU's cache."""
+  if not _is_cpu() or a.ndim > 2 or len(a) > _FEW_ROWS or len(b) < _VOCABULARY or len(b) % _SLICES:
+    return _dot(a, b, -1, -2)
+  parts = a.reshape(len(a), _SLICES, -1).swapaxes(0, 1)
+  parts = jax.lax.optimization_barrier(parts.ravel()).reshape(parts.shape)
+  return jax.lax.optimization_barrier(_dot(parts, b.reshape(_SLICES, -1, b.shape[1]), -1, -2)).sum(
+    0
+  )
+
+
+def _is_cpu() -> bool:
+  return jax.default_backend() == "cpu"
 
 
 def _round(x: jax.Array) -> jax.Array:
-  if jax.default_backend() != "cpu":
+  if not _is_cpu():
     return x.astype(jnp.bfloat16)
   # By way of a flat array, since XLA's CPU backend widens an operand that it sees transposed.
   return x.ravel().astype(jnp.bfloat16).reshape(x.shape)
 
 
 def _transposed_dot(a: jax.Array, b: jax.Array) -> jax.Array:
-  if jax.__version_info__ < (0, 12) and jax.default_backend() == "cpu":  # has no kernel for aᵀb
+  if jax.__version_info__ < (0, 12) and _is_cpu():  # has no kernel for aᵀb
     return _dot(jax.lax.optimization_barrier(a.mT.ravel()).reshape(a.mT.shape), b, -1, -2)
   return _dot(a, b, -2, -2)
 

@@ -1,5 +1,6 @@
 """Meta-learning: one inner loop, the ways to differentiate it, and the methods built on it."""
 
+from tlx.core.types import Context, LossOutput, Mean
 from tlx.meta.anil import ANIL
 from tlx.meta.base import Base
 from tlx.meta.checking import check_meta_gradient
@@ -24,6 +25,7 @@ __all__ = [
   "MANN",
   "SNAIL",
   "Base",
+  "Context",
   "Exact",
   "FirstOrder",
   "FirstOrderMAML",
@@ -32,8 +34,10 @@ __all__ = [
   "ImplicitMAML",
   "InnerLoop",
   "LSTMOptimizer",
+  "LossOutput",
   "MAMLPlusPlus",
   "MatchingNet",
+  "Mean",
   "MetaSGD",
   "Method",
   "ProtoMAML",
