@@ -24,7 +24,7 @@ test: env
 	$(BIN)/pytest -n 2 --dist loadfile -m 'not slow'
 
 test-slow: env
-	$(BIN)/pytest -m slow
+	$(BIN)/pytest -n 2 --dist worksteal -m slow
 
 lint: env
 	$(BIN)/ruff check
@@ -45,3 +45,5 @@ peers: .venv-peers/ready
 
 bench: env peers
 	$(BIN)/python benchmarks/compare.py
+	$(BIN)/python benchmarks/compare_meta.py speed
+	$(BIN)/python benchmarks/compare_meta.py memory

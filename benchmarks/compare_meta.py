@@ -4,6 +4,7 @@ tlx is timed through `tlx.train`, from drawing episodes to logging, in a process
 """
 
 import argparse
+import dataclasses
 import json
 import statistics
 import sys
@@ -20,11 +21,15 @@ PEERS = {
   "omniglot": [("omniglot-func", "bfloat16"), ("omniglot-higher", "float32")],
   "t5-all": [("t5-all", "bfloat16")],
   "t5-lora": [("t5-lora", "bfloat16")],
+  "t5-lora-kept": [("t5-lora", "bfloat16")],  # with every activation kept, as the peer does
 }
 
 
+@dataclasses.dataclass
 class RandomText:
-  """10 + 10 examples of 16 input and 4 target tokens, so that neither side has any padding."""
+  """10 + 10 examples with 4 target tokens, all of one length so that neither side has padding."""
+
+  length: int
 
   def open(self, split, layout):
     from tlx import data
@@ -32,7 +37,7 @@ class RandomText:
 
     def batch(rng):
       tokens = {
-        "input": rng.integers(3, 32000, (10, 16)),
+        "input": rng.integers(3, 32000, (10, self.length)),
         "target": rng.integers(3, 32000, (10, 4)),
       }
       segments = {f"{side}_segments": np.ones_like(ids) for side, ids in tokens.items()}
@@ -44,11 +49,11 @@ class RandomText:
     return data.Sampler(split, Spec(TEXT), draw, "random") if split == "train" else None
 
 
-def t5_run(lora, steps=3, **method):
+def t5_run(lora, steps=3, length=16, **method):
   from tlx import meta, runs, tuning
 
   return runs.Run(
-    RandomText(),
+    RandomText(length),
     tuner=tuning.LoRA() if lora else None,
     method=meta.MAML(meta.InnerLoop(steps, 0.001), **method),
     batch_size=4 if lora else 1,
@@ -59,14 +64,16 @@ def t5_run(lora, steps=3, **method):
 
 def train(workload):
   import tlx
+  from tlx import meta
 
   with tempfile.TemporaryDirectory() as out:
     if workload == "omniglot":
       tlx.train("runs/omniglot.gin", out, steps=300, log_every=50, eval_examples=2)
     else:
-      tlx.train(t5_run(workload == "t5-lora"), out, steps=30)
+      kept = {"differentiation": meta.ReverseOverReverse()} if "kept" in workload else {}
+      tlx.train(t5_run("lora" in workload, **kept), out, steps=20)
     rows = [json.loads(line) for line in Path(out, "metrics.jsonl").read_text().splitlines()]
-  steady = statistics.median(row["seconds_per_step"] for row in rows[1:])
+  steady = statistics.median(row["seconds_per_step"] for row in rows[2:])
   print(json.dumps({"seconds_per_step": steady, "first_step": rows[0]["seconds"]}))
 
 
@@ -86,28 +93,40 @@ def speed(workloads, rounds):
         for side in (ours, runs)
       ]
       memory = [round(max(run[2] for run in side)) for side in (ours, runs)]
-      table.append([name, *seconds, seconds[1] / seconds[0], *memory, *first_steps])
-  headers = ["", "tlx s", "peer s", "ratio", "tlx MiB", "peer MiB", "first step, cold s", "warm s"]
+      table.append([workload, name, *seconds, seconds[1] / seconds[0], *memory, *first_steps])
+  headers = [
+    "",
+    "peer",
+    "tlx s",
+    "peer s",
+    "ratio",
+    "tlx MiB",
+    "peer MiB",
+    "first step, cold s",
+    "warm s",
+  ]
   print(tabulate(table, headers, "github", floatfmt=".3g"))
 
 
 def memory():
-  import dataclasses
-
   import jax
 
   from tlx import meta
   from tlx.runs.meta_job import MetaJob
 
-  cases = [(True, 5, meta.Exact()), (True, 50, meta.Exact())]
-  cases += [(False, 20, meta.Exact()), (False, 20, meta.ReverseOverReverse())]
-  for lora, steps, differentiation in cases:
-    run = dataclasses.replace(t5_run(lora, steps, differentiation=differentiation), batch_size=1)
+  plain = meta.ReverseOverReverse()
+  cases = [(True, 5, 16, meta.Exact()), (True, 50, 16, meta.Exact())]
+  cases += [(False, 20, 16, each) for each in (plain, meta.Exact(), meta.Exact(states=1))]
+  cases += [(False, 20, 64, each) for each in (plain, meta.Exact())]
+  for lora, steps, length, differentiation in cases:
+    run = t5_run(lora, steps, length, differentiation=differentiation)
+    run = dataclasses.replace(run, batch_size=1)
     job = MetaJob(run)
     step = jax.jit(job.learner.step, donate_argnums=0)
     compiled = step.lower(job.abstract_state, job.batch(0), jax.random.key(0)).compile()
     size = compiled.memory_analysis().temp_size_in_bytes / 2**20
-    print(f"{'LoRA' if lora else 'All weights'}, {steps} steps, {differentiation}: {size:,.0f} MiB")
+    adapting = "LoRA" if lora else "All weights"
+    print(f"{adapting}, {steps} steps, {length} tokens, {differentiation}: {size:,.0f} MiB")
 
 
 if __name__ == "__main__":

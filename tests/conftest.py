@@ -5,6 +5,7 @@ import string
 import subprocess
 from pathlib import Path
 
+import jax
 import numpy as np
 import pytest
 import transformers
@@ -21,6 +22,14 @@ def _own_cache(tmp_path_factory):
   base = tmp_path_factory.getbasetemp()
   shared_by_workers = base.parent if "PYTEST_XDIST_WORKER" in os.environ else base
   os.environ["TLX_CACHE_DIR"] = str(shared_by_workers / "cache")
+
+
+@pytest.fixture(scope="module", autouse=True)
+def _compile_tiny_models_quickly(request):
+  """Most of their time would go to optimising programs that run once."""
+  is_tiny = request.path.parent.name not in ("peers", "real_data")
+  os.environ["JAX_DISABLE_MOST_OPTIMIZATIONS"] = str(is_tiny)
+  jax.config.update("jax_disable_most_optimizations", is_tiny)
 
 
 @pytest.fixture(scope="session")

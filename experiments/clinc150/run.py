@@ -19,7 +19,7 @@ from tlx import data, meta, runs, tuning
 
 MODEL = "google-t5/t5-small"
 HELD_OUT = {"validation": ["home", "travel"], "test": ["kitchen_and_dining", "work"]}
-SHORT_STEPS, EPISODES = 100, {"validation": 160, "test": 600}
+SHORT_STEPS, EPISODES = 100, {"validation": 160, "test": 400}
 CANDIDATES = {
   "protonet": ("protonet", []),
   "maml": ("maml", []),

@@ -200,7 +200,7 @@ def test_a_mesh_gives_one_devices_second_order_steps(tiny_folder, tmp_path, mesh
   }
   alone = tlx.meta_train(tiny_folder, out=tmp_path / "alone", **options)
   call = f"tlx.meta_train({str(tiny_folder)!r}, out={str(tmp_path / 'mesh')!r}, mesh={mesh}, **{options})"
-  python("-c", f"import tlx; {call}", JAX_NUM_CPU_DEVICES="4", JAX_DISABLE_MOST_OPTIMIZATIONS="1")
+  python("-c", f"import tlx; {call}", JAX_NUM_CPU_DEVICES="4")
   for name in ("loss", "gradient_norm"):
     assert_close(*([row[name] for row in logged_rows(run)] for run in (tmp_path / "mesh", alone)))
 

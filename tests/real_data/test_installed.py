@@ -53,4 +53,7 @@ def test_it_fine_tunes_and_runs_its_gin_files(
   for name, metric in {"finetune": "accuracy", "pretrain": "loss", "multitask": "rte/loss"}.items():
     if source == "wheel" or name == "finetune":
       assert metric in tlx(f"train runs/{name}.gin --steps 1 --batch-size 4 --out {name}", *small)
+  if source == "wheel":
+    sinusoid = tlx("train runs/sinusoid.gin --steps 1 --out sinusoid -b Run.eval_examples=24")
+    assert sinusoid["loss"] < sinusoid["step_0/loss"]
   shutil.rmtree(tmp_path / "env")

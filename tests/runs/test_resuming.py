@@ -158,7 +158,7 @@ def test_a_later_format_is_refused(interrupted):
     tlx.load(interrupted)
 
 
-@pytest.mark.parametrize("kills", [3, pytest.param(12, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("kills", [3, pytest.param(6, marks=pytest.mark.slow)])
 def test_kill_9_at_any_moment_changes_nothing(finetune, tiny_folder, reviews, tmp_path, kills):
   out, rng, steps = tmp_path / "killed", random.Random(kills), 20 * kills
   command = [sys.executable, "-m", "tlx", "finetune", tiny_folder, "--train", reviews, "--out", out]

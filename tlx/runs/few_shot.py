@@ -32,7 +32,7 @@ from tlx.models.model import build_network
 from tlx.runs.blueprint import Blueprint
 from tlx.runs.saved import Saved
 
-MAX_SUPPORT, _EPISODES_AT_ONCE = 2048, 24
+MAX_SUPPORT, _EPISODES_AT_ONCE, _ARRAYS_AT_ONCE = 2048, 24, 1024
 TASK = "task"
 """Where an adapted model's state lies, among its saved parameters."""
 
@@ -157,7 +157,7 @@ class FewShotModel:
       raise UserError("This model has learnt how to adapt, and has no task yet. Run `tlx adapt`.")
     encoded = self._encode(inputs)
     outputs_NC = np.zeros((len(encoded), self.base.spec.outputs), np.float32)
-    for indices, batch in _batches(encoded):
+    for indices, batch in _batches(encoded, self.blueprint.transductive):
       computed = _predict(
         self.blueprint, self.execution, self.params, self.state, self.support, batch
       )
@@ -205,7 +205,7 @@ class FewShotModel:
     spec = self.base.spec
     if outputs == spec.outputs:
       return self
-    blueprint = dataclasses.replace(self.blueprint, spec=dataclasses.replace(spec, outputs=outputs))
+    blueprint = _resized(self.blueprint, outputs)
     leaves = selectors.flatten(self.params)
     for path, wanted in selectors.flatten(blueprint.shapes(self.mesh)).items():
       if leaves[path].shape != wanted.shape and f"{READOUT}/" in path:
@@ -222,12 +222,21 @@ def numbered(tree: Any) -> Params:
   return {f"{number:06}": leaf for number, leaf in enumerate(jax.tree.leaves(tree))}
 
 
-def _batches(inputs: Ragged | np.ndarray) -> Iterator[tuple[np.ndarray, Batch]]:
-  if not isinstance(inputs, Ragged):
-    yield (every := np.arange(len(inputs))), make_batch(inputs, every)
+def _batches(inputs: Ragged | np.ndarray, together: bool) -> Iterator[tuple[np.ndarray, Batch]]:
+  if isinstance(inputs, Ragged):
+    for indices, batch in by_length(inputs):
+      yield indices, {**batch, "weights": batch["input_segments"][:, 0].astype(np.float32)}
     return
-  for indices, batch in by_length(inputs):
-    yield indices, {**batch, "weights": batch["input_segments"][:, 0].astype(np.float32)}
+  size = max(len(inputs), 1) if together else _ARRAYS_AT_ONCE
+  for start in range(0, len(inputs), size):
+    indices = np.arange(start, min(start + size, len(inputs)))
+    yield indices, make_batch(inputs, indices)
+
+
+@functools.lru_cache(maxsize=32)  # the same object again, so that its programs are compiled once
+def _resized(blueprint: Blueprint, outputs: int) -> Blueprint:
+  assert blueprint.spec
+  return dataclasses.replace(blueprint, spec=dataclasses.replace(blueprint.spec, outputs=outputs))
 
 
 def _parts(
