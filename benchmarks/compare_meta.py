@@ -1,4 +1,4 @@
-"""Times meta-steps in tlx and PyTorch in turn, and measures their memory. Run it on an idle machine.
+"""Times meta-steps in tlx and PyTorch in turn, and measures memory. Run it on an idle machine.
 
 tlx is timed through `tlx.train`, from drawing episodes to logging, in a process of its own.
 """

@@ -1,4 +1,5 @@
 import collections
+import dataclasses
 
 import jax
 import numpy as np
@@ -9,7 +10,7 @@ from tests.helpers import write_csv
 from tlx import data
 from tlx.core.errors import UserError
 from tlx.core.ragged import Ragged
-from tlx.data.labelled import make_batch
+from tlx.data.labelled import Labelled, Pool, make_batch
 
 
 def numbered(classes, each=6, first=0):
@@ -145,6 +146,13 @@ def test_each_episode_of_a_mixture_is_from_one_task_at_its_rate(tokenizer, tasks
   assert 130 < drawn["good"] < 170
   held_out = episodes.open("validation", data.Layout(tokenizer))(0, 0)
   assert all(text.startswith("film 2") for text in texts_of(tokenizer, held_out["query"]))
+  only_train = dataclasses.replace(
+    tasks[2], source=lambda split: tasks[2].source(split) * (split == "train")
+  )
+  held_out = dataclasses.replace(episodes, held_out=only_train).open(
+    "validation", data.Layout(tokenizer)
+  )
+  assert all(text.startswith("film 1") for text in texts_of(tokenizer, held_out(0, 0)["query"]))
   with pytest.raises(UserError, match=r"needs 7 different examples.*train split of good has 6"):
     data.TaskEpisodes(tasks[0], 3, 4).open("train", data.Layout(tokenizer))
 
@@ -165,6 +173,16 @@ def test_trials_number_their_examples_and_keep_half_of_validation_back(tokenizer
     set(arrays.open(split)(0, 0)["query"]["inputs"][:, 0]) for split in ("train", "validation")
   ]
   assert (len(halves[0]), len(halves[0] | halves[1])) == (6, 12)
+
+
+def test_an_unusually_long_text_widens_only_the_tokens():
+  texts = Ragged.from_lists([[5] * (300 if n == 0 else 3) for n in range(3000)])
+  examples = Labelled(lambda split, layout: Pool(split, texts, np.arange(3000) % 2))
+  sampler = data.Trials(examples, batches=1, batch_size=2, queries=2).open("train")
+  index = next(n for n in range(256, 10**4) if 0 in sampler(0, n)["support"]["numbers"])
+  usual, wide = (sampler.batch(0, [n])["support"] for n in (0, index))
+  assert usual["inputs"].shape[-1] < 300 < wide["inputs"].shape[-1]
+  assert usual["targets"].shape == wide["targets"].shape == wide["weights"].shape == (1, 1, 2)
 
 
 def test_arrays_load_from_a_file_and_bytes_are_scaled(tmp_path):

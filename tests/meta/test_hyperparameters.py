@@ -59,3 +59,11 @@ def test_a_task_that_contradicts_the_target_loses_its_share(tiny_folder, reviews
   metrics = tlx.train(run, tmp_path / "run").metrics
   assert metrics["share/true"] > 0.7
   assert metrics["share/true"] + metrics["share/false"] == pytest.approx(1)
+
+
+def test_a_convolutional_network_takes_trials():
+  images = data.labelled_arrays(*[blobs(2, shape=(6, 6))] * 2)
+  run = runs.Run(
+    data.Trials(images, 3, 4), network=models.ConvNet(2, 1), method=meta.Hyperparameters()
+  )
+  assert tlx.inspect(run).shapes["support/inputs"] == (3, 4, 6, 6)

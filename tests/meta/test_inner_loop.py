@@ -145,6 +145,7 @@ def test_the_check_finds_a_wrong_gradient_in_a_small_part():
 
   with pytest.raises(AssertionError, match="in small"):
     meta.check_meta_gradient(objective, {"large": START, "small": np.float32(1)})
+  assert meta.check_meta_gradient(jnp.sin, 1.0) < 1e-8
 
 
 @pytest.mark.parametrize(

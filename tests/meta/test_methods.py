@@ -241,3 +241,19 @@ def test_a_method_that_needs_features_refuses_text_targets(name):
   with pytest.raises(UserError, match="needs episodes of classes"):
     base, params, episode, context = problem("lora", METHODS[name])
     METHODS[name].loss(base, params, episode, context)
+
+
+@pytest.mark.parametrize(
+  ("method", "settings"),
+  [
+    (meta.MetaSGD, {"differentiation": meta.Implicit()}),
+    (meta.MAMLPlusPlus, {"differentiation": meta.Implicit()}),
+    (meta.LSTMOptimizer, {"differentiation": meta.Implicit()}),
+    (meta.Hyperparameters, {"differentiation": meta.Implicit()}),
+    (meta.Hyperparameters, {"differentiation": meta.FirstOrder(), "learn": ["examples"]}),
+    (meta.Reptile, {"adapted": "readout/*"}),
+  ],
+)
+def test_a_setting_under_which_a_part_would_never_learn_is_refused(method, settings):
+  with pytest.raises(UserError, match=r"no gradient|learns only what adapts"):
+    method(**settings)

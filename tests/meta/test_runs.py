@@ -6,6 +6,7 @@ import subprocess
 import sys
 import time
 
+import numpy as np
 import optax
 import pytest
 
@@ -91,13 +92,15 @@ def test_adapt_then_predict_with_any_number_of_new_classes(trained, tmp_path, ca
 
   with pytest.raises(UserError, match="other settings or data"):
     tlx.adapt(trained, support=new, input="text", target="label", out=out)
+  with pytest.raises(UserError, match="adapted already"):
+    tlx.adapt(out, support=new, input="text", target="label", out=tmp_path / "twice")
   with pytest.raises(UserError, match="not a text model"):
     tlx.export(out, tmp_path / "exported")
 
 
 def test_mistakes_in_using_a_meta_trained_run_are_named(trained, tiny_folder, tmp_path):
   columns = {"input": "text", "target": "label", "out": tmp_path / "out"}
-  with pytest.raises(UserError, match="no task yet. Run `tlx adapt`"):
+  with pytest.raises(UserError, match=r"no task yet\. Run `tlx adapt`"):
     tlx.predict(trained, ["a"])
   with pytest.raises(UserError, match="at least 2 classes, not only 'class a'"):
     tlx.adapt(trained, support=letters(tmp_path / "one.csv", "a"), **columns)
@@ -109,7 +112,40 @@ def test_mistakes_in_using_a_meta_trained_run_are_named(trained, tiny_folder, tm
     tlx.adapt(trained, support=letters(tmp_path / "two.csv", "ab"), **columns | {"out": trained})
   with pytest.raises(UserError, match="Did you mean 'protonet'"):
     tlx.meta_train(tiny_folder, train=tmp_path / "one.csv", method="protonets", **columns)
+  with pytest.raises(UserError, match="whose weights here are random"):
+    tlx.meta_train(
+      tiny_folder, train=tmp_path / "one.csv", from_scratch=True, tuning="lora", **columns
+    )
   assert not columns["out"].exists()
+  with pytest.raises(UserError, match="Training and evaluation share the classes 'class a'"):
+    tlx.eval(trained, data=trained.parent / "train.csv", input="text", target="label")
+
+
+def test_repeating_one_classs_examples_changes_nothing(trained):
+  model, texts = tlx.load(trained), ["www", "xxx", "yyy"]
+  once, often = (model.adapt(texts + ["www"] * n, [*"wxy", *"w" * n]) for n in (0, 9))
+  assert_close(often.outputs(texts), once.outputs(texts))
+  assert once.predict("xxx") == ["x"]
+
+
+@pytest.mark.slow
+def test_a_semi_supervised_run_keeps_its_episodes_and_adapts_with_blank_rows(tiny_folder, tmp_path):
+  files = {
+    "train": letters(tmp_path / "a.csv", "abc", 9),
+    "eval": letters(tmp_path / "b.csv", "de", 9),
+  }
+  columns = {"input": "text", "target": "label"}
+  options = {"method": "semi_protonet", "ways": 2, "queries": 2, "steps": 1, "eval_examples": 4}
+  run = tlx.meta_train(tiny_folder, **files, **columns, **options, out=tmp_path / "run")
+  assert tlx.eval(run, data=files["eval"], examples=4, **columns) | {"step": 1} == run.metrics
+
+  rows = [("text", "label"), ("www", "w"), ("xxx", "x"), ("wwx", "")]
+  adapted = tlx.adapt(
+    run, support=write_csv(tmp_path / "c.csv", rows), **columns, out=tmp_path / "new"
+  )
+  with_it, without = (tlx.load(run).adapt(["www", "xxx"], "wx", extra) for extra in (["wwx"], []))
+  assert_close(tlx.load(adapted).outputs(["wx"]), with_it.outputs(["wx"]))
+  assert not np.allclose(with_it.outputs(["wx"]), without.outputs(["wx"]))
 
 
 def test_its_weights_can_be_exported_with_lora_folded_in(trained, tiny_folder, tmp_path):
@@ -154,6 +190,8 @@ def test_text_to_text_episodes_give_a_model_that_decodes(tiny_folder, reviews, t
   )
   adapted = tlx.adapt(result, support=support, input="text", target="label", out=tmp_path / "new")
   assert tlx.predict(adapted, ["good"]) == ["the film"] != tlx.predict(result, ["good"])
+  with pytest.raises(UserError, match="cannot tell '是' from '否'"):
+    tlx.load(result).adapt(["good", "bad"], ["是", "否"])
 
 
 def test_a_killed_run_resumes_bit_for_bit(tmp_path):
@@ -190,6 +228,7 @@ def test_a_mesh_gives_one_devices_second_order_steps(tiny_folder, tmp_path, mesh
     "train": str(letters(tmp_path / "a.csv", "abcde")),
     "input": "text",
     "target": "label",
+    "method": "maml",
     "tuning": "full",
     "bindings": ["InnerLoop.steps = 2"],
     "steps": 2,
@@ -199,8 +238,8 @@ def test_a_mesh_gives_one_devices_second_order_steps(tiny_folder, tmp_path, mesh
     "remat": True,
   }
   alone = tlx.meta_train(tiny_folder, out=tmp_path / "alone", **options)
-  call = f"tlx.meta_train({str(tiny_folder)!r}, out={str(tmp_path / 'mesh')!r}, mesh={mesh}, **{options})"
-  python("-c", f"import tlx; {call}", JAX_NUM_CPU_DEVICES="4")
+  options |= {"model": str(tiny_folder), "out": str(tmp_path / "mesh"), "mesh": mesh}
+  python("-c", f"import tlx; tlx.meta_train(**{options})", JAX_NUM_CPU_DEVICES="4")
   for name in ("loss", "gradient_norm"):
     assert_close(*([row[name] for row in logged_rows(run)] for run in (tmp_path / "mesh", alone)))
 
@@ -228,7 +267,10 @@ def test_a_record_cannot_name_code_that_the_user_did_not_import(trained, tmp_pat
   copy = shutil.copytree(trained, tmp_path / "copy")
   record = (copy / "run.json").read_text()
   (copy / "run.json").write_text(record.replace("optax:sgd", "json:dumps"))
-  with pytest.raises(UserError, match="needs dumps from the module json.*--import json"):
+  with pytest.raises(UserError, match=r"needs dumps from the module json.*--import json"):
+    tlx.load(copy)
+  (copy / "run.json").write_text(record.replace('"adapted"', '"moved"'))
+  with pytest.raises(UserError, match=r"sets moved, which tlx\.meta:MAML no longer has"):
     tlx.load(copy)
 
 
@@ -254,5 +296,5 @@ def test_settings_that_do_not_fit_stop_before_training(tmp_path, settings, messa
 def test_a_method_whose_shape_fixes_the_ways_says_so():
   episodes = data.FewShot(data.labelled_arrays(blobs(4)), ways=3)
   model = tlx.load(runs.Run(episodes, network=models.Perceptron((4,)), method=meta.SNAIL(4)))
-  with pytest.raises(UserError, match="SNAIL tells apart the 3 classes .* not 4"):
+  with pytest.raises(UserError, match=r"SNAIL tells apart the 3 classes .* not 4"):
     model.adapt(*blobs(4))

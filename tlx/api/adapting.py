@@ -1,6 +1,7 @@
 """Adapts a meta-trained run to a few examples, and saves the result as a run of its own."""
 
 import dataclasses
+import itertools
 import logging
 import os
 from collections.abc import Sequence
@@ -56,10 +57,14 @@ def adapt(
   rows = _read_support(
     Path(support), table_columns(in_training_order(model, as_list(input)), target)
   )
-  targets, is_text = [row[-1] for row in rows], model.base.spec.kind == TEXT
+  targets, is_text = [row[-1] for row in rows if row[-1]], model.base.spec.kind == TEXT
+  unlabelled = [row[:-1] for row in rows if not row[-1]]
+  if unlabelled and not model.base.spec.unlabelled:
+    _log.warning("%s: rows left out because their target is empty: %d", support, len(unlabelled))
+    unlabelled = []
   if not is_text:
     refuse_near_twins(sorted(set(targets)), support, "rename one")
-  model = model.adapt([row[:-1] for row in rows], targets)
+  model = model.adapt([row[:-1] for row in rows if row[-1]], targets, unlabelled)
   assert model.support
 
   if is_text:  # an ordinary model from here on
@@ -67,11 +72,18 @@ def adapt(
     params, trained, extra = model.text_params(), blueprint.tuned, {}
   else:
     blueprint, params = model.blueprint, model.params | {TASK: numbered(model.state)}
-    shapes = {name: [leaf.shape, leaf.dtype.name] for name, leaf in model.support.items()}
+    shapes = {
+      path: [leaf.shape, leaf.dtype.name]
+      for path, leaf in selectors.flatten(dict(model.support)).items()
+    }
     trained, extra = [*blueprint.tuned, f"{TASK}/*"], {"support": shapes}
   record = make_record(blueprint, model.usage, saved.name, saved.record["base"]) | extra
-  results = {"examples": len(rows)} | ({} if is_text else {"classes": model.base.spec.outputs})
-  identity = {"weights": digest(saved.fingerprint()), "support": digest(rows)}
+  results = {"examples": len(targets)} | ({} if is_text else {"classes": model.base.spec.outputs})
+  identity = {
+    "weights": digest(saved.fingerprint()),
+    "support": digest(rows),
+    "method": digest(saved.record["method"], record["usage"]),
+  }
   with folder.claim(record, model.tokenizer, identity):
     checkpoints = folder.checkpoints()
     if not checkpoints.recover():
@@ -82,12 +94,9 @@ def adapt(
 
 
 def _read_support(path: Path, columns: Sequence[str]) -> list[tuple[str, ...]]:
-  rows, blank = [], 0
-  for row in read_columns(path, columns):
-    blank += not row[-1]
-    rows += [tuple(row)] if row[-1] else []
-    if len(rows) > MAX_SUPPORT:
-      raise UserError(f"{path} has over {MAX_SUPPORT:,} examples. For so many, use `tlx finetune`.")
-  if blank:
-    _log.warning("%s: rows left out because their target is empty: %d", path, blank)
+  rows = list(map(tuple, itertools.islice(read_columns(path, columns), MAX_SUPPORT + 1)))
+  if len(rows) > MAX_SUPPORT:
+    raise UserError(f"{path} has over {MAX_SUPPORT:,} examples. For so many, use `tlx finetune`.")
+  if empty := sum(not all(row[:-1]) for row in rows):
+    _log.warning("%s: rows kept although an input is empty: %d", path, empty)
   return rows

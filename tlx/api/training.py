@@ -120,7 +120,7 @@ def meta_train(
   shots: int | None = None,
   queries: int | None = None,
   method: str = "protonet",
-  tuning: str = "lora",
+  tuning: str | None = None,
   prefix: str | None = None,
   from_scratch: bool = False,
   bindings: Sequence[str] = (),
@@ -136,7 +136,7 @@ def meta_train(
   lines = [
     "include 'recipes/meta_training.gin'",
     files.include("meta", method, "method"),
-    files.include("tuning", tuning, "tuning"),
+    files.include("tuning", tuning or ("full" if from_scratch else "lora"), "tuning"),
     "runs.Run.data = @data.FewShot()",
     "data.FewShot.examples = @data.labelled_table()",
     *files.bindings("data.FewShot", ways=ways, shots=shots, queries=queries),

@@ -241,10 +241,15 @@ def _eval_few_shot(
 ) -> dict[str, float]:
   """On episodes like those of training or, once it is adapted, on each row."""
   if model.support is None:
-    ways, size = model.base.spec.outputs, model.base.spec.support_size
+    spec = model.base.spec
+    if not spec.classes:
+      raise UserError("This run was not meta-trained on a table. In Python, use its evaluate().")
     table = data_lib.labelled_table(None, columns, target, file, template=template)
     return model.evaluate(
-      data_lib.FewShot(table, ways, size // ways), count=limit or DEFAULT_EPISODES
+      data_lib.FewShot(
+        table, spec.outputs, spec.support_size // spec.outputs, spec.queries, spec.unlabelled
+      ),
+      count=limit or DEFAULT_EPISODES,
     )
   labels = model.usage.labels
   task = data_lib.table_task(None, columns, target, os.fspath(file), labels=labels)

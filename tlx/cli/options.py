@@ -52,7 +52,9 @@ def make_parser() -> argparse.ArgumentParser:
   meta.add_argument("--shots", type=int, metavar="K", help="examples of each to learn from (1)")
   meta.add_argument("--queries", type=int, metavar="Q", help="and to be tested on (up to 5)")
   meta.add_argument("--method", metavar="NAME", help="protonet (the default), maml, fomaml, ...")
-  meta.add_argument("--tuning", metavar="NAME", help="lora (the default) or full")
+  meta.add_argument(
+    "--tuning", metavar="NAME", help="lora (the default, unless --from-scratch) or full"
+  )
   _add_training(meta, episodes=True)
 
   adapt = command("adapt", "adapt a meta-trained run to a few examples")

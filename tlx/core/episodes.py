@@ -21,4 +21,7 @@ class Spec:
   outputs: int = 0  # the ways, or the values in a target
   input_shape: Sequence[int] | None = None  # of an example; None for text
   support_size: int = 0
+  queries: int = 0  # of each class
+  unlabelled: int = 0  # of each class
+  classes: Sequence[str] = ()  # the names of those in a table
   task_sizes: Mapping[str, int] = field(default_factory=dict)  # if examples carry their numbers

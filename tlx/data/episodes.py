@@ -11,7 +11,8 @@ from typing import Any, NamedTuple, Protocol, runtime_checkable
 import jax
 import numpy as np
 
-from tlx.core.episodes import Episode, Spec
+from tlx.core import selectors
+from tlx.core.episodes import TEXT, Episode, Spec
 from tlx.data.splits import Lengths
 from tlx.models.tokenizer import Tokenizer
 from tlx.models.usage import Template
@@ -45,23 +46,25 @@ class Sampler:
     episodes = stack([self(seed, index) for index in indices])
     if self.spec.input_shape is not None:
       return episodes
-    leaves, structure = jax.tree.flatten(episodes)
+    leaves = selectors.flatten(episodes)
     for growth in itertools.count():
-      widths = [math.ceil(width * _GROWTH**growth) for width in self._widths]
-      if all(leaf.ndim < 3 or leaf.shape[-1] <= n for leaf, n in zip(leaves, widths, strict=True)):
+      widths = {path: math.ceil(width * _GROWTH**growth) for path, width in self._widths.items()}
+      if all(leaves[path].shape[-1] <= width for path, width in widths.items()):
         break
-    return jax.tree.unflatten(
-      structure,
-      [
-        _pad_to(leaf, (*leaf.shape[:-1], width)) if leaf.ndim > 2 else leaf
-        for leaf, width in zip(leaves, widths, strict=True)
-      ],
-    )
+    wide = {
+      path: _pad_to(leaves[path], (*leaves[path].shape[:-1], n)) for path, n in widths.items()
+    }
+    return selectors.unflatten(leaves | wide)
 
   @functools.cached_property
-  def _widths(self) -> list[int]:
-    sample = (jax.tree.leaves(self(0, index)) for index in range(_PLANNING_EPISODES))
-    return np.max([[leaf.shape[-1] for leaf in leaves] for leaves in sample], axis=0).tolist()
+  def _widths(self) -> dict[str, int]:
+    """Of each array whose last axis runs along a row of tokens."""
+    sample = [selectors.flatten(dict(self(0, index))) for index in range(_PLANNING_EPISODES)]
+    return {
+      path: max(leaves[path].shape[-1] for leaves in sample)
+      for path in sample[0]
+      if self.spec.kind == TEXT or path.endswith(("/inputs", "/input_segments"))
+    }
 
 
 @runtime_checkable

@@ -2,6 +2,7 @@
 
 import itertools
 import logging
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -42,7 +43,7 @@ class FewShot:
   def open(self, split: str, layout: Layout = Layout()) -> Sampler | None:  # noqa: B008
     pools = {name: pool for name in _SPLITS if (pool := self.examples.read(name, layout))}
     for first, second in itertools.combinations(pools.values(), 2):
-      _refuse_shared_classes(first, second)
+      refuse_shared_classes(*((each.name, each.labels.tolist()) for each in (first, second)))
     if (pool := pools.get(split)) is None:
       return None
     members = _members(pool)
@@ -63,7 +64,8 @@ class FewShot:
         support = {**support, "unlabelled": batch(rng, drawn_CK[:, -self.unlabelled :], False)}
       return {"support": support, "query": query}
 
-    spec = Spec(CLASSES, self.ways, pool.input_shape, self.ways * self.shots)
+    size, names = self.ways * self.shots, tuple(members) if pool.template else ()
+    spec = Spec(CLASSES, self.ways, pool.input_shape, size, queries, self.unlabelled, names)
     return Sampler(split, spec, draw, [pool.content, self.ways, *counts], pool.template)
 
   def _queries(self, pool: Pool, members: dict[str, np.ndarray]) -> int:
@@ -98,12 +100,11 @@ def _members(pool: Pool) -> dict[str, np.ndarray]:
   return dict(zip(map(str, names), grouped, strict=True))
 
 
-def _refuse_shared_classes(first: Pool, second: Pool) -> None:
-  known = {loose(str(label)) for label in set(first.labels.tolist())}
-  if shared := sorted(
-    str(each) for each in set(second.labels.tolist()) if loose(str(each)) in known
-  ):
+def refuse_shared_classes(first: tuple[str, Sequence], second: tuple[str, Sequence]) -> None:
+  """Each is a name and its labels."""
+  known = {loose(str(label)) for label in set(first[1])}
+  if shared := sorted(str(label) for label in set(second[1]) if loose(str(label)) in known):
     raise UserError(
-      f"{first.name} and {second.name} share the classes {listing(map(repr, shared))}. A few-shot "
+      f"{first[0]} and {second[0]} share the classes {listing(map(repr, shared))}. A few-shot "
       "score is of classes never trained on, so give each split classes of its own."
     )

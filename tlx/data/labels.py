@@ -2,6 +2,7 @@
 
 import collections
 import re
+import unicodedata
 from collections.abc import Iterable, Sequence
 
 from tlx.core.errors import UserError
@@ -30,7 +31,9 @@ def find_labels(rows: Iterable[Sequence[str]]) -> list[str] | None:
 
 def loose(label: str) -> str:
   """What stays of a label when a person or a spreadsheet types it again."""
-  return re.sub(r"^(-?\d+)\.0+$", r"\1", " ".join(label.casefold().split()))
+  return re.sub(
+    r"^(-?\d+)\.0+$", r"\1", " ".join(unicodedata.normalize("NFC", label).casefold().split())
+  )
 
 
 def refuse_near_twins(labels: Sequence[str], where: object, remedy: str) -> None:

@@ -42,7 +42,10 @@ class TaskEpisodes:
 
   def open(self, split: str, layout: Layout) -> Sampler | None:
     mixture = as_mixture(self.tasks if split == "train" else self.held_out or self.tasks)
-    splits = open_splits(mixture.tasks, split, require_tokenizer(layout), layout.lengths)
+    reading = (require_tokenizer(layout), layout.lengths)
+    splits = open_splits(mixture.tasks, split, *reading)
+    if self.held_out and split == "validation":  # none of a held-out task was trained on
+      splits |= open_splits([t for t in mixture.tasks if t.name not in splits], "train", *reading)
     if not splits:
       return None
     sizes = {name: each.size for name, each in splits.items()}

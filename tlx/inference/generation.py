@@ -24,11 +24,13 @@ from tlx.models.usage import spell_labels
 _log = logging.getLogger(__name__)
 
 
-def encode_inputs(tokenizer: Tokenizer, texts: Sequence[str], limit: int) -> Ragged:
+def encode_inputs(
+  tokenizer: Tokenizer, texts: Sequence[str], limit: int, what: str = "inputs"
+) -> Ragged:
   """Tokens of at most `limit` for each text. Whatever is lost is logged."""
   tokens = tokenizer.encode(texts)
   if cut := np.count_nonzero(tokens.lengths > limit):
-    _log.warning("%d of %d inputs are cut short, to %d tokens", cut, len(tokens), limit)
+    _log.warning("%d of %d %s are cut short, to %d tokens", cut, len(tokens), what, limit)
   if unknown := np.count_nonzero(tokens.values == tokenizer.unknown_id):
     _log.warning("Unknown tokens, for text that the vocabulary cannot spell: %d", unknown)
   return tokens.truncate(limit)

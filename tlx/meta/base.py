@@ -71,7 +71,7 @@ class Base:
     vectors_NC = (
       jax.nn.one_hot(targets, self.spec.outputs) if self.spec.kind == CLASSES else targets
     )
-    return vectors_NC * batch["weights"][:, None]
+    return vectors_NC * (batch["weights"][:, None] > 0)
 
   def given(self, support: Batch) -> "Base":
     """One that normalises by the statistics of `support`, so queries cannot see each other."""

@@ -8,7 +8,6 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 
-from tlx.core import selectors
 from tlx.core.types import LossOutput, Params
 
 _STEPS = (1e-5, 1e-6, 1e-7)
@@ -16,7 +15,7 @@ _STEPS = (1e-5, 1e-6, 1e-7)
 
 def check_meta_gradient(
   objective: Callable[..., jax.Array | LossOutput],
-  params: Params,
+  params: Any,
   *args: Any,
   directions: int = 3,
   tolerance: float = 1e-5,
@@ -41,7 +40,7 @@ def check_meta_gradient(
     value_and_grad, rng = jax.jit(jax.value_and_grad(scalar)), np.random.default_rng(seed)
     value, grads = value_and_grad(params, args)
     worst = 0.0
-    for part in [None] * directions + (list(params) if len(params) > 1 else []):
+    for part in [None] * directions + (list(params) if isinstance(params, dict) else []):
       direction = _direction(params, part, rng)
       claimed = float(optax.tree.vdot(grads, direction))
       errors = {}
@@ -65,14 +64,13 @@ def check_meta_gradient(
 
 
 def _widen(leaf: Any) -> Any:
-  is_float = hasattr(leaf, "dtype") and jnp.issubdtype(leaf.dtype, jnp.floating)
+  is_float = jnp.issubdtype(getattr(leaf, "dtype", type(leaf)), jnp.floating)
   return jnp.asarray(leaf, jnp.float64) if is_float else leaf
 
 
-def _direction(params: Params, part: str | None, rng: np.random.Generator) -> Params:
+def _direction(params: Any, part: str | None, rng: np.random.Generator) -> Any:
   """Of length 1."""
-  moves = {
-    path: rng.normal(size=np.shape(leaf)) * (part in (None, path.partition("/")[0]))
-    for path, leaf in selectors.flatten(params).items()
-  }
-  return selectors.unflatten(optax.tree.scale(1 / optax.tree.norm(moves), moves))
+  moves = jax.tree.map(lambda leaf: rng.normal(size=np.shape(leaf)), params)
+  if part is not None:
+    moves = optax.tree.zeros_like(moves) | {part: moves[part]}
+  return optax.tree.scale(1 / optax.tree.norm(moves), moves)

@@ -8,10 +8,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from tlx.core.episodes import Episode
 from tlx.core.errors import UserError, listing
 from tlx.core.selectors import Selector
 from tlx.core.types import Batch, Context, LossOutput, Mean, Params
 from tlx.meta.base import Base
+from tlx.meta.differentiation import FirstOrder, Implicit
 from tlx.meta.inner_loop import Adapted
 from tlx.meta.maml import MAML
 from tlx.meta.method import OWN, model_part
@@ -39,10 +41,16 @@ class Hyperparameters(MAML):
     super().__post_init__()
     if not self.learn or set(self.learn) - set(_KINDS):
       raise UserError(f"Hyperparameters.learn takes {listing(_KINDS)}, not {list(self.learn)}.")
+    if "rates" in self.learn:
+      self.refuse(Implicit, "gives rates no gradient")
+    if set(self.learn) != {"rates"}:
+      self.refuse(FirstOrder, "gives the weights of examples and tasks no gradient")
 
   def init(self, base: Base, params: Params, key: jax.Array) -> Params:
     if not (sizes := base.spec.task_sizes):
       raise UserError("Hyperparameters learns from episodes of data.Trials.")
+    if "tasks" in self.learn and len(sizes) < 2:
+      raise UserError("Learning the shares of tasks needs a mixture of at least two.")
     counts = {"rates": self.inner.steps, "examples": sum(sizes.values()), "tasks": len(sizes)}
     return {kind: jnp.zeros(counts[kind], jnp.float32) for kind in self.learn}
 
@@ -60,6 +68,12 @@ class Hyperparameters(MAML):
     rates = {f"rate/{step}": rate for step, rate in enumerate(values.get("rates", ()), start=1)}
     shares = zip(base.spec.task_sizes, values.get("tasks", ()), strict=False)
     return rates | {f"share/{task}": share for task, share in shares}
+
+  def score(
+    self, base: Base, params: Params, state: Any, episode: Episode, context: Context
+  ) -> LossOutput:
+    one_batch = jax.tree.map(lambda batches: batches[0], episode["support"])  # for batch norm
+    return super().score(base, params, state, {**episode, "support": one_batch}, context)
 
   def descend(
     self,

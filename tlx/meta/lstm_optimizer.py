@@ -12,7 +12,7 @@ from jax.flatten_util import ravel_pytree
 from tlx.core.checks import require_at_least
 from tlx.core.types import Params
 from tlx.meta.base import Base
-from tlx.meta.differentiation import Differentiation, FirstOrder
+from tlx.meta.differentiation import Differentiation, FirstOrder, Implicit
 from tlx.meta.maml import MAML
 from tlx.meta.method import OWN
 
@@ -33,6 +33,7 @@ class LSTMOptimizer(MAML):
 
   def __post_init__(self) -> None:
     super().__post_init__()
+    self.refuse(Implicit, "gives the inner optimiser no gradient")
     require_at_least(1, hidden=self.hidden)
 
   def init(self, base: Base, params: Params, key: jax.Array) -> Params:

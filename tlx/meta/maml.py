@@ -9,6 +9,7 @@ import optax
 
 from tlx.core import selectors
 from tlx.core.episodes import Episode
+from tlx.core.errors import UserError
 from tlx.core.selectors import Selector
 from tlx.core.types import Batch, Context, LossOutput, Params
 from tlx.meta.base import Base
@@ -69,6 +70,11 @@ class MAML(Method):
       optimizer=self.optimizer(params),
       observe=observe,
     )
+
+  def refuse(self, kind: type, reason: str) -> None:
+    """For a `differentiation` under which something would silently never be learnt."""
+    if isinstance(self.differentiation, kind):
+      raise UserError(f"{type(self).__name__} cannot use {kind.__name__}, which {reason}.")
 
   def adapting(self, params: Params) -> Params:
     return selectors.split(model_part(params), self.adapted)[0]

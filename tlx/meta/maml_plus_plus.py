@@ -10,6 +10,7 @@ from tlx.core.checks import require_at_least
 from tlx.core.episodes import Episode
 from tlx.core.types import Context, LossOutput, Mean, Params
 from tlx.meta.base import Base
+from tlx.meta.differentiation import Implicit
 from tlx.meta.maml import MAML
 from tlx.meta.method import OWN
 
@@ -27,6 +28,7 @@ class MAMLPlusPlus(MAML):
 
   def __post_init__(self) -> None:
     super().__post_init__()
+    self.refuse(Implicit, "gives the inner optimiser no gradient")
     require_at_least(1, anneal_steps=self.anneal_steps, steps=self.inner.steps)
 
   def init(self, base: Base, params: Params, key: jax.Array) -> Params:

@@ -25,7 +25,9 @@ class MatchingNet(Method):
 
   def adapt(self, base: Base, params: Params, support: Batch, context: Context) -> Params:
     base.require_classes(self)
-    return {"keys": unit(base.features(params, support, context)), "labels": base.targets(support)}
+    votes_NC = base.targets(support) * support["weights"][:, None]
+    log_votes_NC = jnp.where(votes_NC > 0, jnp.log(votes_NC), -1e4)
+    return {"keys": unit(base.features(params, support, context)), "log_votes": log_votes_NC}
 
   def predict(
     self, base: Base, params: Params, state: Params, query: Batch, context: Context
@@ -33,4 +35,4 @@ class MatchingNet(Method):
     queries_QD = unit(base.features(params, query, context))
     cosines_QN = matmul(queries_QD, state["keys"], "float32", transpose_b=True)
     scores_QN1 = jnp.exp(params[OWN]["log_sharpness"]) * cosines_QN[..., None]
-    return jax.nn.logsumexp(scores_QN1 + jnp.where(state["labels"] > 0, 0, -1e4), axis=1)
+    return jax.nn.logsumexp(scores_QN1 + state["log_votes"], axis=1)

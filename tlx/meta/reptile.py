@@ -29,6 +29,8 @@ class Reptile(MAML):
     super().__post_init__()
     if not isinstance(self.differentiation, FirstOrder):
       raise UserError("Reptile does not differentiate its inner loop. Drop its differentiation.")
+    if self.adapted != "*":
+      raise UserError("Reptile learns only what adapts. Choose that with Run.trainable.")
 
   def loss(self, base: Base, params: Params, episode: Episode, context: Context) -> LossOutput:
     start = jax.lax.stop_gradient(params)

@@ -41,7 +41,13 @@ def open_adapter(path: Path, open_model: Callable[[str], Origin], base: str | No
   if _digest(tensors) != metadata.get("tlx_digest"):
     raise UserError(f"{path} is damaged: its tensors fail their checksum. Copy it again.")
   wanted = record["base"]
-  origin = open_model(base or wanted["name"])
+  try:
+    origin = open_model(base or wanted["name"])
+  except UserError as error:
+    raise UserError(
+      f"{path} needs its base model. If that has moved, give --base. {error}"
+    ) from error
+  record["base"] = wanted | {"name": lasting_name(base)} if base else wanted
   if digest(origin.fingerprint()) != wanted["fingerprint"]:
     raise UserError(
       f"{path} was trained on {wanted['name']}, whose weights were not those now in {origin.name}. "
@@ -64,6 +70,12 @@ def open_adapter(path: Path, open_model: Callable[[str], Origin], base: str | No
     read,
     lambda: [metadata["tlx_digest"], wanted["fingerprint"]],
   )
+
+
+def lasting_name(model: str) -> str:
+  """One that does not depend on the working folder."""
+  path = Path(model).expanduser()
+  return str(path.absolute()) if path.exists() else model
 
 
 def _digest(tensors: Mapping[str, np.ndarray]) -> str:

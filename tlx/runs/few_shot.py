@@ -16,12 +16,11 @@ from tlx.core import selectors, sharding
 from tlx.core.checks import require_at_least
 from tlx.core.episodes import CLASSES, TEXT, Episode
 from tlx.core.errors import RunError, UserError
-from tlx.core.ragged import Examples, Ragged
+from tlx.core.ragged import Ragged
 from tlx.core.types import Batch, Context, Params
 from tlx.data import Episodes, Layout, Lengths, Sampler
+from tlx.data.few_shot import refuse_shared_classes
 from tlx.data.labelled import make_batch
-from tlx.data.packing import Packer
-from tlx.data.splits import room_for
 from tlx.evaluation.episodes import DEFAULT_EPISODES, score_episodes
 from tlx.inference.batching import by_length
 from tlx.meta import MAML, Base, Hyperparameters, Method, batching
@@ -29,6 +28,7 @@ from tlx.meta.base import READOUT
 from tlx.meta.method import model_part
 from tlx.models import Architecture, Execution, Model, Template, Tokenizer, Usage
 from tlx.models.model import build_network
+from tlx.runs import supports
 from tlx.runs.blueprint import Blueprint
 from tlx.runs.saved import Saved
 
@@ -62,7 +62,9 @@ class FewShotModel:
     if "support" not in saved.record:
       return dataclasses.replace(model, params=saved.read(shapes))
     # Only the shapes of its support were kept. Text needs no statistics from it.
-    support = {name: np.zeros(*kind) for name, kind in saved.record["support"].items()}
+    support = selectors.unflatten(
+      {path: np.zeros(*kind) for path, kind in saved.record["support"].items()}
+    )
     state = _adapt.eval_shape(blueprint, execution, shapes, support)
     params = saved.read(shapes | {TASK: sharding.placed_like(mesh, numbered(state), {})})
     leaves = [leaf for _, leaf in sorted(params.pop(TASK).items())]
@@ -100,7 +102,12 @@ class FewShotModel:
       raise UserError(f"These episodes have no {split} split.")
     own, spec = self.base.spec, sampler.spec
     if (spec.kind, tuple(spec.input_shape or ())) != (own.kind, tuple(own.input_shape or ())):
-      raise UserError(f"The model was trained on episodes like {own}, and these are like {spec}.")
+      raise UserError(
+        f"The model was trained on {own.kind} from {own.input_shape or 'text'} inputs, and these "
+        f"episodes have {spec.kind} from {spec.input_shape or 'text'}."
+      )
+    if sampler.split != "train":
+      refuse_shared_classes(("Training", own.classes), ("evaluation", spec.classes))
     model, shards = self._with_outputs(spec.outputs), sharding.row_shards(self.mesh)
     at_once = shards * self.blueprint.episodes_at_once(self.params, _EPISODES_AT_ONCE)
 
@@ -111,48 +118,42 @@ class FewShotModel:
     results = score_episodes(curves, sampler, count, at_once)
     return results | {"transductive": float(self.blueprint.transductive)}
 
-  def adapt(self, inputs: Any, targets: Sequence[Any]) -> "FewShotModel":
-    """The model for the task that these examples show, always from the meta-trained start."""
+  def adapt(self, inputs: Any, targets: Sequence[Any], unlabelled: Any = ()) -> "FewShotModel":
+    """The model for the task that these examples show. Each class weighs the same."""
     if isinstance(self.method, Hyperparameters):
       raise UserError("This run learnt hyperparameters, not how to adapt. Train with them instead.")
-    if len(inputs) != len(targets) or not 0 < len(inputs) <= MAX_SUPPORT:
+    if self.support is not None:
+      raise UserError("This model is adapted already. Adapt the meta-trained one.")
+    encoded, kind = self._encode(inputs), self.base.spec.kind
+    if len(encoded) != len(targets) or not 0 < len(encoded) <= MAX_SUPPORT:
       raise UserError(
         f"Adapting takes from 1 to {MAX_SUPPORT:,} inputs and a target for each, not "
-        f"{len(inputs):,} and {len(targets):,}. For more examples, fine-tune."
+        f"{len(encoded):,} and {len(targets):,}. For more examples, fine-tune."
       )
-    model, encoded, every = self, self._encode(inputs), np.arange(len(inputs))
-    if self.base.spec.kind == TEXT:
+    model, rows = self, self.method.row_multiple
+    if kind == CLASSES:
+      support, labels = supports.of_classes(encoded, targets, rows)
+      model, usage = self._with_outputs(len(labels)), dataclasses.replace(self.usage, labels=labels)
+    elif kind == TEXT:
       assert self.tokenizer and isinstance(encoded, Ragged)
-      examples = Examples(encoded, self.tokenizer.encode(targets).truncate(Lengths().targets))
-      support = Packer.plan([examples], row_multiple=self.method.row_multiple)(examples)
-      usage = dataclasses.replace(
-        self.usage, max_new_tokens=room_for(examples.targets.lengths.max())
-      )
-    elif self.base.spec.kind == CLASSES:
-      labels, numbers = np.unique(np.array(targets, object), return_inverse=True)
-      if len(labels) < 2:
-        raise UserError(f"Adapting needs examples of at least 2 classes, not only {labels[0]!r}.")
-      model, usage = (
-        self._with_outputs(len(labels)),
-        dataclasses.replace(self.usage, labels=tuple(labels)),
-      )
-      # Shuffled as in training, for methods that read their examples in turn.
-      order = np.random.default_rng(0).permutation(every)
-      support = make_batch(
-        encoded, order, self.method.row_multiple, targets=numbers[order].astype(np.int32)
-      )
+      support, room = supports.of_texts(encoded, targets, self.tokenizer, rows)
+      usage = dataclasses.replace(self.usage, max_new_tokens=room)
     else:
-      values = np.asarray(targets, np.float32).reshape(len(inputs), self.base.spec.outputs)
-      support, usage = make_batch(encoded, every, targets=values), self.usage
+      support, usage = supports.of_values(encoded, targets, self.base.spec.outputs), self.usage
+    if len(unlabelled):
+      if not self.base.spec.unlabelled:
+        raise UserError("This model was not meta-trained with unlabelled examples. Leave them out.")
+      others = self._encode(unlabelled)
+      support = {**support, "unlabelled": make_batch(others, np.arange(len(others)), rows)}
     state = _adapt(model.blueprint, self.execution, model.params, support)
     if not all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(state)):
-      raise RunError(
-        "Adapting gave numbers that are not finite. Meta-train with a lower inner rate."
-      )
+      raise RunError("Adapting gave numbers that are not finite. Train with a lower inner rate.")
     return dataclasses.replace(model, usage=usage, support=support, state=state)
 
   def outputs(self, inputs: Any) -> np.ndarray:
     """Log-probabilities of `usage.labels`, or values, with a row for each input."""
+    if self.base.spec.kind == TEXT:
+      raise UserError("This model writes text. Pass it to tlx.predict.")
     if self.support is None:
       raise UserError("This model has learnt how to adapt, and has no task yet. Run `tlx adapt`.")
     encoded = self._encode(inputs)
@@ -193,11 +194,16 @@ class FewShotModel:
   def _encode(self, inputs: Any) -> Ragged | np.ndarray:
     if self.tokenizer:
       template = self.usage.template or Template()
-      texts = [template([each] if isinstance(each, str) else each) for each in inputs]
+      texts = [
+        template([each] if isinstance(each, str) else each)
+        for each in ([inputs] if isinstance(inputs, str) else inputs)
+      ]
       return inference.encode_inputs(self.tokenizer, texts, self.usage.input_length)
     array, shape = np.asarray(inputs), tuple(self.base.spec.input_shape or ())
     if math.prod(array.shape[1:]) != math.prod(shape):
       raise UserError(f"Each input must have the shape {shape}, not {array.shape[1:]}.")
+    if not np.isfinite(array).all():
+      raise UserError("Some inputs are not finite. Fill them in or leave them out.")
     return array.reshape(len(array), *shape)
 
   def _with_outputs(self, outputs: int) -> "FewShotModel":

@@ -20,7 +20,7 @@ from tlx.core.types import Batch, Context, LossOutput, Params
 from tlx.data import worker
 from tlx.models import Execution, Tokenizer, Usage
 from tlx.models.model import Origin, from_scratch
-from tlx.runs.adapters import ADAPTER
+from tlx.runs.adapters import ADAPTER, lasting_name
 from tlx.runs.blueprint import Blueprint
 from tlx.runs.folder import RESULTS, RunFolder
 from tlx.runs.opening import open_model, open_tokenizer
@@ -192,7 +192,7 @@ class Job(abc.ABC):
     run = self.run
     is_pretrained = not (run.network or run.architecture or run.from_scratch)
     has_frozen_base = is_pretrained and (run.tuner or run.trainable not in (None, "*"))
-    name = str(Path(run.model).absolute()) if Path(run.model).exists() else run.model
+    name = lasting_name(run.model)
     base = {"name": name, "fingerprint": self._weights_digest} if has_frozen_base else None
     return make_record(self.blueprint, self.usage, self.weights_from, base)
 
@@ -218,6 +218,10 @@ class Job(abc.ABC):
     skipped = _MAY_CHANGE | _KNOWN_BY_CONTENT | (set() if self.run.keep_best else _EVALUATION)
     settings = {name: value for name, value in vars(self.run).items() if name not in skipped}
     settings |= {"architecture": self.blueprint.architecture, "optimizer": self.optimizer}
+    # What leaving a setting out stands for.
+    settings["trainable"] = self.run.trainable or (None if self.run.tuner else "*")
+    settings["microbatches"] = self.run.microbatches or 1
+    settings["transductive"] = self.run.transductive or None
     identity = describe(settings)
     identity["dtype"] = self.execution.dtype
     identity["weights"] = self._weights_digest

@@ -7,14 +7,16 @@ import dataclasses
 import functools
 import importlib
 import inspect
+import logging
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
-from tlx.core.errors import UserError
+from tlx.core.errors import UserError, listing
 from tlx.core.fingerprints import BOUND_ARGUMENTS
 
+_log = logging.getLogger(__name__)
 _TRUSTED = ("tlx.meta", "tlx.tuning", "tlx.models", "tlx.training", "optax")
 
 
@@ -27,13 +29,13 @@ def to_json(value: Any) -> Any:
     return {"items": {name: to_json(item) for name, item in value.items()}}
   if dataclasses.is_dataclass(value) and not isinstance(value, type):
     fields = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
-    return {"class": _name_of(type(value)), **to_json(fields)}
+    return {"class": _reference(type(value)), **to_json(fields)}
   if isinstance(value, functools.partial) and not value.args:
     called = to_json(value.func)
     return called | {"items": called["items"] | to_json(value.keywords)["items"]}
   if inspect.isfunction(value):
     arguments = getattr(value, BOUND_ARGUMENTS, {})
-    return {"function": _name_of(inspect.unwrap(value, stop=_is_exported)), **to_json(arguments)}
+    return {"function": _reference(inspect.unwrap(value, stop=_is_exported)), **to_json(arguments)}
   raise UserError(
     f"{value!r:.60} cannot be saved with the run. A setting must be a JSON value, a dataclass, or "
     "a function with keyword arguments of those kinds."
@@ -53,7 +55,19 @@ def from_json(saved: Any, module: str | None = None) -> Any:
   kind: Any = _find(saved["class"], module)
   if not (isinstance(kind, type) and dataclasses.is_dataclass(kind)):
     raise UserError(f"The run takes {saved['class']} for a dataclass, which it is not.")
+  if gone := items.keys() - {field.name for field in dataclasses.fields(kind)}:
+    raise UserError(
+      f"The run sets {listing(sorted(gone))}, which {saved['class']} no longer has. Put it back."
+    )
   return kind(**items)
+
+
+def _reference(value: Any) -> str:
+  if "<" in (name := _name_of(value)):
+    _log.warning(
+      "%s is not at the top level of a module, so this run will train but not load", name
+    )
+  return name
 
 
 def _is_exported(value: Any) -> bool:
@@ -73,7 +87,7 @@ def _find(reference: str, allowed: str | None) -> Any:
     wanted = ",".join(filter(None, [allowed, module]))
     raise UserError(
       f"This run needs {name} from the module {module}. If you trust that code, add --import "
-      f"{wanted} (in Python, module={wanted!r})."
+      f"{wanted} (in Python, open it with tlx.load(run, module={wanted!r}))."
     )
   try:
     return getattr(importlib.import_module(module), name)

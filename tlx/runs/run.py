@@ -95,6 +95,12 @@ class Run:
     self._refuse_settings_of_other_kinds()
     if self.trainable is not None and not self.trainable:
       raise UserError("trainable selects nothing. Give at least one pattern.")
+    if (
+      self.tuner and not self.trainable and (self.from_scratch or self.architecture or self.network)
+    ):
+      raise UserError(
+        "A tuner freezes the model, whose weights here are random. Use --tuning full."
+      )
     if self.rows and (self.rows > self.batch_size or self.rows % (self.microbatches or 1)):
       raise UserError("rows must be at most batch_size, and a multiple of microbatches.")
     if (self.microbatches or 1) > self.batch_size:
