@@ -259,7 +259,7 @@ def test_gins_inner_optimiser_is_saved_with_its_bindings(tmp_path):
   )
   assert model.evaluate(data.Sinusoids(), count=4) | {"step": 2} == result.metrics
   assert weights(tlx.train(result.folder / "config.gin", tmp_path / "again")) == weights(result)
-  with pytest.raises(UserError, match=r"rate was 0.01 and is now 0.02"):
+  with pytest.raises(UserError, match=r"rate was 0.003 and is now 0.02"):
     tlx.train(config, tmp_path / "run", ["InnerLoop.rate = 0.02"], steps=2)
 
 
