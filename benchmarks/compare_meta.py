@@ -16,12 +16,11 @@ from compare import PEER, PEER_ALLOCATOR, ROOT, measure
 from tabulate import tabulate
 
 TORCH = [PEER[0], ROOT / "benchmarks/meta_torch.py"]
-# The peers of each workload, each with the faster of its two precisions.
+# For Omniglot, each peer has the faster of its two precisions.
 PEERS = {
   "omniglot": [("omniglot-func", "bfloat16"), ("omniglot-higher", "float32")],
-  "t5-all": [("t5-all", "bfloat16")],
-  "t5-lora": [("t5-lora", "bfloat16")],
-  "t5-lora-kept": [("t5-lora", "bfloat16")],  # with every activation kept, as the peer does
+  "t5-all": [("t5-all", "bfloat16"), ("t5-all", "float32")],
+  "t5-lora": [("t5-lora", "bfloat16"), ("t5-lora", "float32")],
 }
 
 
@@ -64,14 +63,12 @@ def t5_run(lora, steps=3, length=16, **method):
 
 def train(workload):
   import tlx
-  from tlx import meta
 
   with tempfile.TemporaryDirectory() as out:
     if workload == "omniglot":
       tlx.train("runs/omniglot.gin", out, steps=300, log_every=50, eval_examples=2)
     else:
-      kept = {"differentiation": meta.ReverseOverReverse()} if "kept" in workload else {}
-      tlx.train(t5_run("lora" in workload, **kept), out, steps=20)
+      tlx.train(t5_run("lora" in workload), out, steps=20)
     rows = [json.loads(line) for line in Path(out, "metrics.jsonl").read_text().splitlines()]
   steady = statistics.median(row["seconds_per_step"] for row in rows[2:])
   print(json.dumps({"seconds_per_step": steady, "first_step": rows[0]["seconds"]}))
@@ -87,24 +84,14 @@ def speed(workloads, rounds):
         for (name, dtype), runs in theirs.items():
           runs.append(measure([*TORCH, name, "--dtype", dtype, "--steps", 7], **PEER_ALLOCATOR))
     first_steps = [json.loads(ours[turn][0])["first_step"] for turn in (0, -1)]
-    for (name, _), runs in theirs.items():
+    for peer, runs in theirs.items():
       seconds = [
         statistics.median(json.loads(run[0])["seconds_per_step"] for run in side)
         for side in (ours, runs)
       ]
       memory = [round(max(run[2] for run in side)) for side in (ours, runs)]
-      table.append([workload, name, *seconds, seconds[1] / seconds[0], *memory, *first_steps])
-  headers = [
-    "",
-    "peer",
-    "tlx s",
-    "peer s",
-    "ratio",
-    "tlx MiB",
-    "peer MiB",
-    "first step, cold s",
-    "warm s",
-  ]
+      table.append([" ".join(peer), *seconds, seconds[1] / seconds[0], *memory, *first_steps])
+  headers = ["peer", "tlx s", "peer s", "ratio", "tlx MiB", "peer MiB", "first step s", "warm s"]
   print(tabulate(table, headers, "github", floatfmt=".3g"))
 
 
