@@ -1,4 +1,4 @@
-"""Few-shot intents in domains never trained on: `python run.py OUT [validate|test]`.
+"""Few-shot intents in domains never trained on: `python run.py OUT`.
 
 Each score is kept in OUT, so the script can be stopped and run again.
 """
@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import optax
+from matplotlib.figure import Figure
 from tabulate import tabulate
 
 import tlx
@@ -58,7 +59,7 @@ def write_tables(out):
   return data.FewShot(data.labelled_table(files[0], "text", "intent", *files[1:]))
 
 
-def main(out, stage):
+def main(out):
   out.mkdir(parents=True, exist_ok=True)
   episodes = write_tables(out)
   table = {"train": out / "train.csv", "input": "text", "target": "intent"}
@@ -78,9 +79,9 @@ def main(out, stage):
     run = runs.Run(episodes, MODEL, method=method, tuner=tuner)
     return score(name, split, lambda: tlx.load(run, dtype="auto"))
 
-  def candidate(name, split="validation"):
+  def candidate(name):
     method, bindings = CANDIDATES[name]
-    return meta_trained(name, split, method=method, steps=SHORT_STEPS, bindings=bindings)
+    return meta_trained(name, "validation", method=method, steps=SHORT_STEPS, bindings=bindings)
 
   def fine_tuned(split, part, optimizer, steps, rate):
     method = FineTuning(meta.InnerLoop(steps, rate, getattr(optax, optimizer)))
@@ -90,16 +91,27 @@ def main(out, stage):
   def nearest_mean(split):
     return untrained("nearest class mean", split, meta.ProtoNet(), tuning.LoRA())
 
-  if stage == "validate":
-    rows = [nearest_mean("validation"), *map(candidate, CANDIDATES)]
-    rows += [fine_tuned("validation", *each) for each in FINE_TUNINGS]
-  else:
-    best = max(FINE_TUNINGS, key=lambda each: fine_tuned("validation", *each)["accuracy"])
-    rows = [meta_trained("default", "test"), nearest_mean("test"), fine_tuned("test", *best)]
-    rows += [candidate(name, "test") for name in ("maml", "proto_maml")]
-  scores = [(row["name"], row["accuracy"], row["accuracy_interval"]) for row in rows]
-  print(tabulate(scores, ["", "Accuracy", "±"], tablefmt="github", floatfmt=".3f"))
+  tunings = {each: fine_tuned("validation", *each) for each in FINE_TUNINGS}
+  best = max(tunings, key=lambda each: tunings[each]["accuracy"])
+  report(
+    validation=[*map(candidate, CANDIDATES), *tunings.values(), nearest_mean("validation")],
+    test=[meta_trained("default", "test"), fine_tuned("test", *best), nearest_mean("test")],
+  )
+
+
+def report(**splits):
+  figure = Figure(figsize=(8, 5), layout="constrained")
+  panels = figure.subplots(2, sharex=True, height_ratios=list(map(len, splits.values())))
+  for axes, (split, rows) in zip(panels, splits.items(), strict=True):
+    scores = [(row["name"], row["accuracy"], row["accuracy_interval"]) for row in rows]
+    print(tabulate(scores, [split, "Accuracy", "±"], tablefmt="github", floatfmt=".3f"))
+    names, accuracies, intervals = zip(*reversed(scores), strict=True)
+    axes.errorbar(accuracies, names, xerr=intervals, fmt="o", markersize=4)
+    axes.set(title=f"The {split} domains", ylim=(-0.6, len(rows) - 0.4))
+    axes.grid(axis="x", alpha=0.3)
+  axes.set(xlabel="5-way 1-shot accuracy, with its 95% interval")
+  figure.savefig(Path(__file__).with_name("accuracy.png"), dpi=100)
 
 
 if __name__ == "__main__":
-  main(Path(sys.argv[1]), sys.argv[2])
+  main(Path(sys.argv[1]))

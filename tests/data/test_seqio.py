@@ -12,7 +12,7 @@ from tests.data.test_catalog import texts
 from tests.helpers import ROOT, TINY, python
 from tlx import data, runs
 from tlx.core.errors import UserError
-from tlx.runs.folder import open_tokenizer
+from tlx.runs.opening import open_tokenizer
 
 MODULE = "tests.data.users_tasks"
 
