@@ -27,6 +27,7 @@ def blocks_of(page, language):
 def test_the_new_methods_page_runs(tmp_path, monkeypatch):
   monkeypatch.chdir(tmp_path)
   monkeypatch.syspath_prepend(tmp_path)
+  sys.modules.pop("mine", None)  # other tests have a module of that name
   method, *uses = blocks_of("writing-a-method.md", "python")
   (tmp_path / "mine.py").write_text(method)
   page = {"__name__": "manual"}

@@ -41,18 +41,18 @@ def before_and_after(name, run, result, episodes):
 def main(out):
   digits, wrong = noisy_digits()
   trials, table = data.Trials(digits, INNER_STEPS, batch_size=100, queries=500), []
-  for learn in (["rates"], ["examples"]):
+  for learn, outer_rate in [("rates", 0.1), ("rates", 0.02), ("examples", 0.1)]:
     run = runs.Run(
       trials,
       network=models.Perceptron((32,)),
-      method=meta.Hyperparameters(meta.InnerLoop(INNER_STEPS, 0.3), learn=learn),
+      method=meta.Hyperparameters(meta.InnerLoop(INNER_STEPS, 0.3), learn=[learn]),
       steps=200,
       batch_size=1,
-      learning_rate=0.1,
+      learning_rate=outer_rate,
       eval_examples=20,
     )
-    result = tlx.train(run, out / learn[0])
-    table.append(before_and_after(f"MNIST, {learn[0]}", run, result, 20))
+    result = tlx.train(run, out / f"{learn} at {outer_rate}")
+    table.append(before_and_after(f"MNIST, {learn}, at {outer_rate}", run, result, 20))
   weights = run.method.values(tlx.load(result).params)["examples"]
   print(f"A low weight finds a wrong label with an AUC of {roc_auc_score(wrong, -weights):.3f}.")
 
