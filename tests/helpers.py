@@ -10,7 +10,7 @@ import jax
 import numpy as np
 
 import tlx
-from tlx.core import selectors, sharding
+from tlx.core import meshes, selectors
 from tlx.core.ragged import Examples, Ragged
 from tlx.models import T5, Execution
 from tlx.models.model import from_scratch
@@ -24,7 +24,7 @@ ARCHITECTURES = {"1.0": TINY, "1.1": TINY_1_1}
 
 
 def random_model(architecture, tokenizer, **execution):
-  return from_scratch(architecture, tokenizer, 0).load(sharding.make_mesh(), Execution(**execution))
+  return from_scratch(architecture, tokenizer, 0).load(meshes.make_mesh(), Execution(**execution))
 
 
 def random_examples(count, seed=0, longest=(14, 6)):

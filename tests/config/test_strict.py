@@ -7,7 +7,7 @@ import pytest
 import tlx
 from tests.helpers import logged_rows
 from tlx.config import files, strict
-from tlx.core import selectors, sharding
+from tlx.core import meshes, selectors
 from tlx.core.errors import UserError
 from tlx.models.model import abstract_params
 
@@ -174,9 +174,7 @@ def test_each_size_has_the_released_checkpoints_parameter_count(config, name):
   path = config(f"include 'models/{name}.gin'")
   with strict.parsed(path.read_text(), path=path) as parsed:
     architecture = parsed.build().architecture
-  assert (
-    selectors.count(abstract_params(architecture, sharding.make_mesh())) == PUBLISHED_SIZES[name]
-  )
+  assert selectors.count(abstract_params(architecture, meshes.make_mesh())) == PUBLISHED_SIZES[name]
 
 
 def test_a_value_given_in_python_is_not_passed_off_as_a_default(finetune, tmp_path):

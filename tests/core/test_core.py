@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from tests.helpers import assert_close
-from tlx.core import selectors, sharding
+from tlx.core import meshes, selectors
 from tlx.core.errors import UserError
 from tlx.core.fingerprints import describe
 from tlx.core.precision import matmul
@@ -57,9 +57,9 @@ def test_bfloat16_products_have_the_float32_derivatives_to_second_order(transpos
 
 def test_a_mesh_must_cover_the_devices():
   with pytest.raises(UserError, match="covers 4 devices and there are 1"):
-    sharding.make_mesh({"data": 2, "model": 2})
+    meshes.make_mesh({"data": 2, "model": 2})
   with pytest.raises(UserError, match="cannot have rows=1"):
-    sharding.make_mesh({"rows": 1})
+    meshes.make_mesh({"rows": 1})
 
 
 def test_fingerprints_see_a_notebook_functions_code_constants_and_helpers():

@@ -9,7 +9,7 @@ import numpy as np
 
 from tests.helpers import TINY
 from tlx import data, models, tuning
-from tlx.core import selectors, sharding
+from tlx.core import meshes, selectors
 from tlx.core.episodes import CLASSES, TEXT, Spec
 from tlx.core.ragged import Examples, Ragged
 from tlx.core.types import Context
@@ -61,7 +61,7 @@ def episode_for(network, row_multiple=1):
 
 @functools.cache
 def _own_params(architecture):
-  shapes = Blueprint(architecture).own_shapes(sharding.make_mesh())
+  shapes = Blueprint(architecture).own_shapes(meshes.make_mesh())
   return from_scratch(architecture, (), 0).read(shapes)
 
 

@@ -79,10 +79,11 @@ def test_damaged_weights_are_not_loaded_for_use(interrupted):
 
 
 def test_a_failed_save_is_loud_and_keeps_the_old_checkpoints(finetune, interrupted, monkeypatch):
-  def full_disk(descriptor):
-    raise OSError(28, "No space left on device")
+  def full_disk(path):
+    if "params" in path.parts:
+      raise OSError(28, "No space left on device")
 
-  monkeypatch.setattr("tlx.training.checkpoints._flush", full_disk)
+  monkeypatch.setattr("tlx.core.paths.flush", full_disk)
   with pytest.raises(RunError, match="No space left"):
     finetune(steps=12, keep_checkpoints=1)
   assert {"4", "8"} <= {path.name for path in (interrupted / "checkpoints").iterdir()}
@@ -144,7 +145,7 @@ def test_using_an_unfinished_run_is_reported(interrupted, log):
 
 
 def test_two_runs_cannot_write_one_folder(finetune, interrupted):
-  descriptor = os.open(interrupted, os.O_RDONLY)
+  descriptor = os.open(interrupted / ".tlx-lock", os.O_WRONLY)
   fcntl.flock(descriptor, fcntl.LOCK_EX)
   with pytest.raises(UserError, match="Another run is writing"):
     finetune(steps=12)

@@ -3,15 +3,15 @@
 import dataclasses
 import itertools
 import logging
-import os
 from collections.abc import Sequence
 from pathlib import Path
 
-import jax.numpy as jnp
+import jax
+import numpy as np
 
 from tlx.api.training import Result, as_list
 from tlx.api.using import in_training_order
-from tlx.core import selectors, sharding
+from tlx.core import hosts, meshes, paths, selectors, sharding
 from tlx.core.cache import keep_compiled_programs
 from tlx.core.episodes import TEXT
 from tlx.core.errors import UserError
@@ -46,16 +46,19 @@ def adapt(
   >>> new = tlx.adapt("out/meta", support="few.csv", input="text", target="label", out="out/new")
   >>> tlx.predict(new, ["My card has not arrived."])
   """
+  hosts.join()
   keep_compiled_programs()
-  (folder := RunFolder(Path(out).expanduser())).refuse_if_foreign()
-  saved = open_saved(os.fspath(run), base, module)
+  (folder := RunFolder(out)).refuse_if_foreign()
+  saved = open_saved(paths.name_of(run), base, module)
   if saved is None or not saved.is_meta_trained:
-    raise UserError(f"{os.fspath(run)} is not a meta-trained run. Make one with `tlx meta-train`.")
+    raise UserError(
+      f"{paths.name_of(run)} is not a meta-trained run. Make one with `tlx meta-train`."
+    )
   if saved.tokenizer is None:
     raise UserError(f"{saved.name} reads arrays. In Python, call tlx.load(run).adapt(x, y).")
-  model = FewShotModel.open(saved, sharding.make_mesh(), Execution())
+  model = FewShotModel.open(saved, meshes.make_mesh(), Execution())
   rows = _read_support(
-    Path(support), table_columns(in_training_order(model, as_list(input)), target)
+    paths.as_path(support), table_columns(in_training_order(model, as_list(input)), target)
   )
   targets, is_text = [row[-1] for row in rows if row[-1]], model.base.spec.kind == TEXT
   unlabelled = [row[:-1] for row in rows if not row[-1]]
@@ -87,7 +90,8 @@ def adapt(
   with folder.claim(record, model.tokenizer, identity):
     checkpoints = folder.checkpoints()
     if not checkpoints.recover():
-      checkpoints.save(TrainState(jnp.int32(0), params, {}, ()), Progress(0))
+      step = jax.device_put(np.int32(0), sharding.replicated(model.mesh))
+      checkpoints.save(TrainState(step, params, {}, ()), Progress(0))
       checkpoints.wait()
     folder.finish(results, selectors.split(params, trained)[0])
   return Result(folder.path, results)

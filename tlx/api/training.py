@@ -3,14 +3,19 @@
 import contextlib
 import dataclasses
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from jax.sharding import Mesh
 
+from tlx import planning
 from tlx.config import files, strict
+from tlx.core import devices as known_devices
+from tlx.core import hosts, meshes, paths
+from tlx.core.checks import require_at_least
 from tlx.core.errors import UserError
 from tlx.core.types import Place
 from tlx.data.files import read_lines
@@ -42,7 +47,7 @@ def train(config: Place | Run, out: Place, bindings: Sequence[str] = (), **setti
   if not isinstance(config, Run):
     path = files.find(config)
     return _train(_read(path), out, bindings, settings, path)
-  RunFolder(folder := Path(out).expanduser()).refuse_if_foreign()
+  folder = _vacant_or_own(out)
   return Result(folder, make_job(_amended(config, bindings, settings)).train(folder))
 
 
@@ -150,15 +155,38 @@ def inspect(
   config: Place | Run, bindings: Sequence[str] = (), *, examples: int = 2, **settings: Any
 ) -> inspection.Inspection | inspection.EpisodeInspection:
   """What a run would train on: decoded examples, task shares, epochs and parameter counts."""
-  if isinstance(config, Run):
-    return inspection.inspect(make_job(_amended(config, bindings, settings)), examples)
-  path = files.find(config)
-  with _configured(_read(path), bindings, settings, path) as (job, _):
+  hosts.join()
+  with _opened(config, bindings, settings, make_job) as job:
     return inspection.inspect(job, examples)
 
 
-def make_job(run: Run) -> Job:
-  return MetaJob(run) if run.method else TextJob(run)
+def plan(
+  config: Place | Run,
+  bindings: Sequence[str] = (),
+  *,
+  device: str,
+  devices: int | None = None,
+  **settings: Any,
+) -> planning.Plan:
+  """What a run would need on devices that are not here. It allocates no weights.
+
+  The mesh is the run's own. Of `devices`, those that it leaves over go to the data axis.
+
+  >>> tlx.plan("runs/pretrain.gin", device="tpu-v5e", mesh={"fsdp": 8})
+  """
+  require_at_least(1, devices=devices)
+  chip = known_devices.named(device)
+
+  def on_paper(run: Run) -> Job:
+    mesh = meshes.imagined(run.mesh, devices, chip.kinds[0], chip.platform)
+    return make_job(planning.with_little_data(run), mesh)
+
+  with _opened(config, bindings, settings, on_paper) as job:
+    return planning.plan(job, device.strip().lower(), on_paper)
+
+
+def make_job(run: Run, mesh: Mesh | None = None) -> Job:
+  return MetaJob(run, mesh) if run.method else TextJob(run, mesh)
 
 
 def as_list(value: Any) -> list[Any]:
@@ -172,16 +200,41 @@ def _train(
   settings: Mapping[str, Any],
   path: Path | None = None,
 ) -> Result:
-  RunFolder(folder := Path(out).expanduser()).refuse_if_foreign()
+  folder = _vacant_or_own(out)
   with _configured(text, bindings, settings, path) as (job, config):
     chosen: dict[str, Any] = {} if job.run.epochs else {"steps": job.steps}
     chosen["dtype"] = job.execution.dtype
     return Result(folder, job.train(folder, config.text(**chosen), config.hidden_settings()))
 
 
+def _vacant_or_own(out: Place) -> Path:
+  hosts.join()
+  hosts.on_leader("folder", (folder := RunFolder(out)).refuse_if_foreign)
+  return folder.path
+
+
+@contextlib.contextmanager
+def _opened(
+  config: Place | Run,
+  bindings: Sequence[str],
+  settings: Mapping[str, Any],
+  make: Callable[[Run], Job],
+) -> Iterator[Job]:
+  if isinstance(config, Run):
+    yield make(_amended(config, bindings, settings))
+    return
+  path = files.find(config)
+  with _configured(_read(path), bindings, settings, path, make) as (job, _):
+    yield job
+
+
 @contextlib.contextmanager
 def _configured(
-  text: str, bindings: Sequence[str], settings: Mapping[str, Any], path: Path | None
+  text: str,
+  bindings: Sequence[str],
+  settings: Mapping[str, Any],
+  path: Path | None,
+  make: Callable[[Run], Job] = make_job,
 ) -> Iterator[tuple[Job, strict.Config]]:
   settings = {name: v.item() if isinstance(v, np.generic) else v for name, v in settings.items()}
   written = {name: value for name, value in settings.items() if files.is_literal(value)}
@@ -191,7 +244,7 @@ def _configured(
     if written.get(given) and not written.get(other):  # replaces the length that a file sets
       overrides.append(f"runs.Run.{other} = None")
   with strict.parsed(text, overrides, path, objects) as config:
-    job = make_job(config.build())
+    job = make(config.build())
     config.check()
     yield job, config
 
@@ -207,15 +260,15 @@ def _read(path: Path) -> str:
 
 
 def _absolute(path: Place) -> str:
-  return str(Path(path).expanduser().absolute())
+  return str(paths.as_path(path).absolute())
 
 
 def _start_from(model: Place, from_scratch: bool, recipe: bool = True) -> list[str]:
-  if not isinstance(model, str | os.PathLike):
+  if not (isinstance(model, str | os.PathLike) or paths.is_remote(model)):
     raise UserError("Training starts from a name or a folder. Save a Model with tlx.export first.")
-  name = os.fspath(model)
+  name = paths.name_of(model)
   lines = ["include 'recipes/from_scratch.gin'"] if from_scratch and recipe else []
-  if Path(name).expanduser().exists():
+  if paths.as_path(name).exists():
     name = _absolute(name)
   elif name in files.choices("models"):
     if from_scratch:

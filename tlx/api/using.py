@@ -3,19 +3,18 @@
 import dataclasses
 import itertools
 import logging
-import os
-import shutil
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, cast
 
 import numpy as np
+from jax.sharding import Mesh
 
 from tlx import data as data_lib
 from tlx import inference
 from tlx.api.training import as_list, make_job
-from tlx.core import sharding
-from tlx.core.cache import PARTIAL, keep_compiled_programs
+from tlx.core import hosts, meshes, paths
+from tlx.core.cache import keep_compiled_programs
 from tlx.core.checks import require_at_least
 from tlx.core.episodes import TEXT
 from tlx.core.errors import UserError, suggest
@@ -29,7 +28,7 @@ from tlx.models import Execution, Model, Template, huggingface
 from tlx.models.usage import spell_labels
 from tlx.runs import Run
 from tlx.runs.few_shot import FewShotModel
-from tlx.runs.folder import make_folder, refuse_unless_empty
+from tlx.runs.folder import refuse_unless_empty
 from tlx.runs.opening import open_model, open_saved
 
 Input = str | Sequence[str]
@@ -61,21 +60,26 @@ def load(
     module: is imported for a run that was trained with classes of the user's own.
     base: is the model that an adapter file was trained on, if it has moved.
   """
+  hosts.join()
   keep_compiled_programs()
   require_at_least(2, input_length=input_length)
-  execution = Execution(resolve_dtype(dtype), dropout, remat, scan_layers)
+
+  def execution(mesh: Mesh) -> Execution:
+    return Execution(resolve_dtype(dtype, mesh), dropout, remat, scan_layers)
+
   if isinstance(model, Run):
     job = make_job(dataclasses.replace(model, mesh=mesh or model.mesh))
-    return job.model(job.first_state().params, execution)
-  saved = open_saved(os.fspath(model), base, module)
+    return job.model(job.first_state().params, execution(job.mesh))
+  devices = meshes.make_mesh(mesh)
+  saved = open_saved(paths.name_of(model), base, module)
   loaded: Model | FewShotModel
   if saved and saved.is_meta_trained:
     _log.info("Weights: %s", saved.name)
-    loaded = FewShotModel.open(saved, sharding.make_mesh(mesh), execution)
+    loaded = FewShotModel.open(saved, devices, execution(devices))
   else:
-    origin = saved.origin() if saved else open_model(os.fspath(model))
+    origin = saved.origin() if saved else open_model(paths.name_of(model))
     _log.info("Weights: %s", origin.name)
-    loaded = origin.load(sharding.make_mesh(mesh), execution)
+    loaded = origin.load(devices, execution(devices))
   usage = dataclasses.replace(loaded.usage, input_length=input_length or loaded.usage.input_length)
   return dataclasses.replace(loaded, usage=usage)
 
@@ -102,7 +106,7 @@ def predict_file(
   """Each row's `input` columns and its `prediction`, in order and in bounded memory."""
   model, settings = _loaded(model), Decoding(**decoding)
   columns = in_training_order(model, as_list(input))
-  rows, done = read_columns(Path(file), columns), 0
+  rows, done = read_columns(file, columns), 0
   while chunk := list(itertools.islice(rows, _ROWS_AT_ONCE)):
     answers = _answer(model, _template(model, columns, prefix), chunk, settings, done)
     for row, answer in zip(chunk, answers, strict=True):
@@ -178,18 +182,25 @@ def eval(
 
 def export(model: Usable, folder: Place, *, shard_bytes: int = 5 * 10**9) -> Path:
   """Writes safetensors, a config and the tokenizer, for `transformers` to load."""
-  folder = Path(folder).expanduser()
-  refuse_unless_empty(folder, "Choose a new or empty folder to export to.")
+  hosts.join()
+  folder = paths.as_path(folder)
+  advice = "Choose a new or empty folder to export to."
+  hosts.on_leader("folder", lambda: refuse_unless_empty(folder, advice))
   model = _loaded(model)
   if isinstance(model, FewShotModel):
     model = model.text_model()
     _log.warning("Only the meta-trained weights are exported, without the readout or the method")
-  shutil.rmtree(partial := folder / PARTIAL, ignore_errors=True)
-  make_folder(partial)
-  huggingface.export(model, partial, shard_bytes)
-  for file in list(partial.iterdir()):
-    file.rename(folder / file.name)
-  partial.rmdir()
+
+  def write() -> None:
+    if not hosts.is_leader():
+      return huggingface.export(model, None, shard_bytes)
+    for leftover in paths.names_in(folder):
+      if leftover.endswith(paths.PARTIAL):
+        paths.remove(folder / leftover)
+    with paths.staging(folder, last="config.json") as scratch:
+      return huggingface.export(model, scratch, shard_bytes)
+
+  hosts.together("folder", write)
   return folder
 
 
@@ -252,7 +263,7 @@ def _eval_few_shot(
       count=limit or DEFAULT_EPISODES,
     )
   labels = model.usage.labels
-  task = data_lib.table_task(None, columns, target, os.fspath(file), labels=labels)
+  task = data_lib.table_task(None, columns, target, paths.name_of(file), labels=labels)
   rows = [row for row in task.source("validation")[0].read() if row.answers[0]]
   rows = [rows[index] for index in np.random.default_rng(0).permutation(len(rows))[:limit]]
   predictions = model.with_template(template).predict([row.texts for row in rows])
@@ -273,6 +284,6 @@ def _table_task(
   labels = None if kind else model.usage.labels
   kind = kind or ("auto" if model.usage.template is None else "text")
   task = data_lib.table_task(
-    None, columns, target, os.fspath(file), target_kind=kind, labels=labels
+    None, columns, target, paths.name_of(file), target_kind=kind, labels=labels
   )
   return dataclasses.replace(task, template=_template(model, columns, prefix))

@@ -1,9 +1,10 @@
 """The `tlx` command: results go to standard output, and all else to standard error."""
 
+import errno
 import json
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -27,6 +28,33 @@ def main(argv: Sequence[str] | None = None) -> None:
 
 
 def _run(command: str, options: dict[str, Any]) -> None:
+  if command == "plan":  # which must not wait for the rest of a pod
+    os.environ["JAX_PLATFORMS"] = "cpu"
+  from jax.errors import JaxRuntimeError
+
+  from tlx.core import hosts
+
+  if command != "plan":
+    hosts.join(*(options.pop(name, None) for name in ("coordinator", "processes", "process_id")))
+  try:
+    for line in _results(command, options):
+      if hosts.is_leader():
+        print(line)
+  except JaxRuntimeError as error:
+    first_line = str(error).strip().splitlines()[0]
+    if "RESOURCE_EXHAUSTED" in first_line:
+      raise RunError(f"{first_line}\n`tlx plan` lists settings that would fit.") from error
+    if hosts.count() > 1:
+      advice = "If a host has died, start them all again, and the run resumes."
+      raise RunError(f"{first_line}\n{advice}") from error
+    raise
+  except OSError as error:
+    if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+      raise RunError(f"{error}. Make room, and the same command resumes.") from error
+    raise
+
+
+def _results(command: str, options: dict[str, Any]) -> Iterator[object]:
   from tlx import api
 
   if "module" in options:
@@ -40,13 +68,12 @@ def _run(command: str, options: dict[str, Any]) -> None:
   match command:
     case "predict":
       sys.stdout.reconfigure(encoding="utf-8")  # type: ignore[union-attr]
-      for row in api.predict_file(**options):
-        print(json.dumps(row, ensure_ascii=False))
+      yield from (json.dumps(row, ensure_ascii=False) for row in api.predict_file(**options))
     case "eval":
-      print(json.dumps(api.eval(**options)))
-    case "inspect":
-      print(api.inspect(**options))
+      yield json.dumps(api.eval(**options))
+    case "inspect" | "plan":
+      yield getattr(api, command)(**options)
     case "export":
       api.export(**options)
     case _:
-      print(json.dumps(getattr(api, command.replace("-", "_"))(**options).metrics))
+      yield json.dumps(getattr(api, command.replace("-", "_"))(**options).metrics)

@@ -4,7 +4,7 @@ import argparse
 import importlib.metadata
 from typing import NoReturn
 
-_MODEL = "a Hugging Face hub name, a Hugging Face folder, a run folder or an adapter file"
+_MODEL = "a Hugging Face hub name or folder, a T5X checkpoint, a run folder or an adapter file"
 _TABLE = "CSV, TSV, JSON Lines or Parquet, plain or gzipped"
 
 
@@ -78,6 +78,14 @@ def make_parser() -> argparse.ArgumentParser:
   inspect.add_argument("--examples", type=int, metavar="N", help="to decode for each task (2)")
   _add_bindings(inspect)
 
+  plan = command("plan", "show what a gin file would need on a pod, without running it")
+  plan.add_argument("config", metavar="CONFIG.gin")
+  plan.add_argument("--device", required=True, metavar="NAME", help="tpu-v5e, tpu-v4, h100, ...")
+  plan.add_argument("--mesh", type=_mesh, metavar="data=2,fsdp=2,model=2")
+  plan.add_argument("--devices", type=int, metavar="N", help="by default, as many as the mesh has")
+  plan.add_argument("--batch-size", type=int, metavar="N", help="examples in a step")
+  _add_bindings(plan)
+
   predict = command("predict", "write an answer for each row of a table, as JSON Lines")
   predict.add_argument("model", metavar="MODEL", help=_MODEL)
   predict.add_argument("file", metavar="FILE", help=_TABLE)
@@ -101,8 +109,19 @@ def make_parser() -> argparse.ArgumentParser:
   export = command("export", "write a run as a folder that transformers loads")
   export.add_argument("model", metavar="RUN")
   export.add_argument("folder", metavar="DIR", help="a new or empty folder")
+  export.add_argument("--mesh", type=_mesh, metavar="data=2,fsdp=2,model=2")
   _add_loading(export)
+
+  for each in (finetune, pretrain, meta, adapt, train, inspect, predict, evaluate, export):
+    _add_hosts(each)
   return parser
+
+
+def _add_hosts(parser: argparse.ArgumentParser) -> None:
+  group = parser.add_argument_group("many hosts (not needed on Cloud TPU or Slurm)")
+  group.add_argument("--coordinator", metavar="HOST:PORT", help="where process 0 listens")
+  group.add_argument("--processes", type=int, metavar="N", help="1 keeps this one by itself")
+  group.add_argument("--process-id", type=int, metavar="I", help="from 0")
 
 
 def _add_start(parser: argparse.ArgumentParser) -> None:
@@ -155,6 +174,7 @@ def _add_training(parser: argparse.ArgumentParser, episodes: bool = False) -> No
   group.add_argument("--keep-best", metavar="METRIC", help="use the step that scores best on this")
   group.add_argument("--patience", type=int, metavar="N", help="stop after N with no new best")
   group.add_argument("--mesh", type=_mesh, metavar="data=2,fsdp=2,model=2")
+  group.add_argument("--profile", action="store_true", help="trace a few steps, for XProf")
   _add_bindings(parser)
 
 

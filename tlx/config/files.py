@@ -5,7 +5,9 @@ import os
 from pathlib import Path
 from typing import Any
 
+from tlx.core.cache import local_copy
 from tlx.core.errors import UserError, suggest
+from tlx.core.paths import as_path, name_of
 
 _PACKAGE = Path(__file__).parents[1]
 PACKAGED = _PACKAGE / "gin" if (_PACKAGE / "gin").is_dir() else _PACKAGE.parent / "gin"
@@ -18,9 +20,9 @@ HEADER = "from __gin__ import dynamic_registration\n" + "".join(
 
 
 def find(name: str | os.PathLike[str]) -> Path:
-  for path in (Path(name).expanduser(), PACKAGED / name):
+  for path in (as_path(name), PACKAGED / name_of(name)):
     if path.is_file():
-      return path
+      return local_copy(path)
   packaged = [f"runs/{stem}.gin" for stem in choices("runs")]
   raise UserError(f"There is no gin file {name}. {suggest(str(name), packaged)}")
 

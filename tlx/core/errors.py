@@ -12,6 +12,10 @@ class RunError(RuntimeError):
   """A run that began well and cannot go on, such as one whose loss is no longer finite."""
 
 
+class Stopped(SystemExit):
+  """A run has saved because SIGTERM asked it to stop. Unless caught, the process exits with 0."""
+
+
 def suggest(name: str, known: Iterable[str]) -> str:
   """A sentence that offers the nearest known name, or else lists them."""
   known = sorted(known)

@@ -16,7 +16,8 @@ from typing import Any
 
 import numpy as np
 
-from tlx.core.cache import cache_dir, write_atomically
+from tlx.core.cache import cache_dir
+from tlx.core.paths import is_remote, remote_version, write_atomically
 
 BOUND_SETTINGS = "tlx_bound_settings"
 """The attribute under which a configuration system notes what it passes to a function."""
@@ -43,12 +44,13 @@ def checksum(path: Path) -> int:
 
 def describe_files(paths: Sequence[Path]) -> list[str]:
   """Hashes of their contents. A large file's is remembered until the file is touched."""
-  return [_remembered(path) if path.stat().st_size > _LARGE else _sha256(path) for path in paths]
+  return [digest(remote_version(path)) if is_remote(path) else _remembered(path) for path in paths]
 
 
 def _remembered(path: Path) -> str:
   stat = path.stat()
-  if time.time() - stat.st_ctime < 2:  # it could change again within one tick of the file clock
+  # A new file could change again within one tick of the file clock.
+  if stat.st_size <= _LARGE or time.time() - stat.st_ctime < 2:
     return _sha256(path)
   name = digest(str(path.resolve()), stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns)
   if not (note := cache_dir("hashes") / name).exists():

@@ -5,17 +5,19 @@ from pathlib import Path
 
 import jax
 import jax.numpy as jnp
+from jax.sharding import Mesh
 
+from tlx.core import meshes, sharding
 from tlx.core.errors import UserError, suggest
 
 DTYPES = ("float32", "bfloat16")
 _VOCABULARY, _FEW_ROWS, _SLICES = 2**14, 128, 16
 
 
-def resolve_dtype(dtype: str) -> str:
-  """Turns "auto" into the faster of float32 and bfloat16 on this backend."""
+def resolve_dtype(dtype: str, mesh: Mesh) -> str:
+  """Turns "auto" into the faster of float32 and bfloat16 on the mesh's devices."""
   if dtype == "auto":
-    return "bfloat16" if _has_bfloat16_units() else "float32"
+    return "bfloat16" if meshes.is_imagined(mesh) or _has_bfloat16_units() else "float32"
   if dtype not in DTYPES:
     raise UserError(f"Unknown dtype {dtype!r}. {suggest(dtype, [*DTYPES, 'auto'])}")
   return dtype
@@ -93,6 +95,9 @@ def _long_dot(a: jax.Array, b: jax.Array) -> jax.Array:
 
 
 def _is_cpu() -> bool:
+  """With whole weights, that is: reshaping one that is split would gather it."""
+  if mesh := sharding.current_mesh():
+    return meshes.device_of(mesh).platform == "cpu" and mesh.size == mesh.shape["data"]
   return jax.default_backend() == "cpu"
 
 

@@ -1,7 +1,7 @@
 """Token sequences of many lengths, held so that NumPy can work on a whole batch at once."""
 
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -39,10 +39,12 @@ class Ragged:
   def lengths(self) -> np.ndarray:
     return np.diff(self.offsets)
 
+  def lengths_of(self, indices: np.ndarray) -> np.ndarray:
+    return self.offsets[indices + 1] - self.offsets[indices]
+
   def take(self, indices: np.ndarray) -> "Ragged":
-    starts = self.offsets[indices]
-    lengths = self.offsets[indices + 1] - starts
-    return Ragged.from_lengths(self.values[spans(starts, lengths)], lengths)
+    lengths = self.lengths_of(indices)
+    return Ragged.from_lengths(self.values[spans(self.offsets[indices], lengths)], lengths)
 
   def truncate(self, limit: int) -> "Ragged":
     """Cuts sequences to `limit` tokens and keeps their last one, the end-of-text mark."""
@@ -75,8 +77,55 @@ class Examples(NamedTuple):
   def size(self) -> int:
     return len(self.inputs)
 
+  @property
+  def lengths(self) -> np.ndarray:
+    """Of the inputs and of the targets: [2, N]."""
+    return np.stack([self.inputs.lengths, self.targets.lengths])
+
   def take(self, indices: np.ndarray) -> "Examples":
     return Examples(self.inputs.take(indices), self.targets.take(indices))
+
+
+class Unread(NamedTuple):
+  """Examples whose lengths are known, and whose tokens are read only when taken."""
+
+  lengths: np.ndarray
+  take: Callable[[np.ndarray], Examples]
+
+  @staticmethod
+  def concatenate(parts: Sequence["Examples | Unread"]) -> "Unread":
+    starts = np.cumsum([0, *(part.size for part in parts)])
+
+    def take(indices: np.ndarray) -> Examples:
+      owners = np.searchsorted(starts, indices, side="right") - 1
+      return gather(owners, lambda part, own: parts[part].take(indices[own] - starts[part]))
+
+    return Unread(np.hstack([part.lengths for part in parts]), take)
+
+  @property
+  def size(self) -> int:
+    return self.lengths.shape[1]
+
+  def select(self, indices: np.ndarray) -> "Unread":
+    return Unread(self.lengths[:, indices], lambda chosen: self.take(indices[chosen]))
+
+  def read(self) -> Examples:
+    return self.take(np.arange(self.size))
+
+
+def groups(owners: np.ndarray) -> Iterator[tuple[int, np.ndarray]]:
+  """Each distinct value, and the places that hold it."""
+  order = np.argsort(owners, kind="stable")
+  for places in np.split(order, np.flatnonzero(np.diff(owners[order])) + 1) if owners.size else ():
+    yield int(owners[places[0]]), places
+
+
+def gather(owners: np.ndarray, read: Callable[[int, np.ndarray], Examples]) -> Examples:
+  """An example for each place, by one `read(owner, places)` for each owner."""
+  parts = [read(*group) for group in groups(owners)]
+  if len(parts) < 2:
+    return parts[0] if parts else Examples(Ragged.from_lists([]), Ragged.from_lists([]))
+  return Examples.concatenate(parts).take(np.argsort(owners, kind="stable").argsort())
 
 
 def spans(starts: np.ndarray, lengths: np.ndarray) -> np.ndarray:

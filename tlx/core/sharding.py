@@ -1,66 +1,35 @@
-"""The mesh, and the one table that maps the layers' logical axes onto it."""
+"""The one table that maps logical axes onto the mesh, for weights and for activations."""
 
 import contextlib
+import contextvars
 import math
-import os
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
 
 import jax
-import joblib
-import numpy as np
-from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-from tlx.core.errors import UserError, suggest
-from tlx.core.types import Batch
+from tlx.core import meshes
 
-MESH_AXES = ("data", "fsdp", "model")
-BATCH_AXES = ("data", "fsdp")
-RULES = {"embed": "fsdp", "vocab": "model", "heads": "model", "mlp": "model"}
-"""Logical axis to mesh axis. An axis that is not here, or does not divide, is replicated."""
+RULES: dict[str, tuple[str, ...]] = {
+  "rows": ("data", "fsdp"),
+  "episodes": ("data", "fsdp"),
+  "embed": ("fsdp",),
+  "vocab": ("model",),
+  "heads": ("model",),
+  "mlp": ("model",),
+}
+"""An axis is replicated if it is not here, does not divide, or an earlier one took its place."""
 
-_MOST_CORES = 32
-_cores_are_devices = False
-
-
-def make_mesh(sizes: Mapping[str, int] | None = None) -> Mesh:
-  """A mesh over all devices. Those that `sizes` leaves over go to the data axis."""
-  is_one_cpu = _cores_are_devices and jax.default_backend() == "cpu"
-  return _mesh_over(1 if is_one_cpu else jax.device_count(), dict(sizes or {}))
+_WORTH_SHARDING = 1024  # elements
 
 
-def mesh_of_cores(rows: int) -> Mesh:
-  """For small products, which XLA cannot share among a CPU's cores: each core becomes a device.
-
-  That is possible only before JAX has started, and `make_mesh` still sees one CPU.
-  """
-  global _cores_are_devices
-  is_chosen = (
-    "device_count" in os.environ.get("XLA_FLAGS", "") or jax.config.jax_num_cpu_devices > 0
-  )  # type: ignore[attr-defined]
-  if not is_chosen:
-    with contextlib.suppress(RuntimeError):
-      jax.config.update("jax_num_cpu_devices", min(joblib.cpu_count(), _MOST_CORES))
-      _cores_are_devices = True
-  if not (_cores_are_devices and jax.default_backend() == "cpu"):
-    return make_mesh()
-  return _mesh_over(max(n for n in range(1, jax.device_count() + 1) if rows % n == 0), {})
+class _Layout(NamedTuple):
+  mesh: Mesh | None = None
+  taken: tuple[str, ...] = ()  # by an enclosing `map_episodes`
 
 
-def _mesh_over(devices: int, sizes: dict[str, int]) -> Mesh:
-  for axis, size in sizes.items():
-    if axis not in MESH_AXES or size < 1:
-      raise UserError(f"The mesh cannot have {axis}={size}. {suggest('', MESH_AXES)}")
-  sizes.setdefault("data", max(devices // math.prod(sizes.values()), 1))
-  shape = tuple(sizes.get(axis, 1) for axis in MESH_AXES)
-  if math.prod(shape) != devices:
-    raise UserError(
-      f"The mesh {sizes} covers {math.prod(shape)} devices and there are {devices}. "
-      f"Give sizes whose product is {devices}."
-    )
-  # Auto axes, so that models and users' losses need no sharding annotations.
-  axis_types = (AxisType.Auto,) * len(MESH_AXES)
-  return jax.make_mesh(shape, MESH_AXES, axis_types=axis_types, devices=jax.devices()[:devices])
+_layout = contextvars.ContextVar("layout", default=_Layout())  # noqa: B039
 
 
 def replicated(mesh: Mesh) -> NamedSharding:
@@ -68,11 +37,8 @@ def replicated(mesh: Mesh) -> NamedSharding:
 
 
 def by_logical_axes(mesh: Mesh, shape: Sequence[int], axes: Sequence[str]) -> NamedSharding:
-  def place(size: int, logical: str) -> str | None:
-    axis = RULES.get(logical)
-    return axis if axis and mesh.shape[axis] > 1 and size % mesh.shape[axis] == 0 else None
-
-  return NamedSharding(mesh, PartitionSpec(*map(place, shape, axes)))
+  places = [place if _size(mesh, place) > 1 else None for place in _places(mesh, shape, axes)]
+  return NamedSharding(mesh, PartitionSpec(*places))
 
 
 def of(tree: Any) -> Any:
@@ -80,7 +46,10 @@ def of(tree: Any) -> Any:
 
 
 def placed_like(mesh: Mesh, tree: Any, params: Any) -> Any:
-  """`tree`'s shapes with shardings: a leaf with a parameter's path and shape lies as that does."""
+  """`tree`'s shapes with shardings. A leaf with a parameter's path and shape lies as that does.
+
+  Any other large one, such as a factored moment or a tuner's matrix, is split as `embed` is.
+  """
   by_path = dict(jax.tree.leaves_with_path(params))
 
   def sharding(path: tuple[Any, ...], leaf: Any) -> NamedSharding:
@@ -88,7 +57,10 @@ def placed_like(mesh: Mesh, tree: Any, params: Any) -> Any:
       param = by_path.get(path[start:])
       if param is not None and param.shape == leaf.shape:
         return param.sharding
-    return replicated(mesh)
+    if leaf.size < _WORTH_SHARDING:
+      return replicated(mesh)
+    axes = ["embed" if size == max(leaf.shape) else "" for size in leaf.shape]
+    return by_logical_axes(mesh, leaf.shape, axes)
 
   return jax.tree.map_with_path(
     lambda path, leaf: jax.ShapeDtypeStruct(leaf.shape, leaf.dtype, sharding=sharding(path, leaf)),
@@ -96,17 +68,83 @@ def placed_like(mesh: Mesh, tree: Any, params: Any) -> Any:
   )
 
 
-def row_shards(mesh: Mesh) -> int:
-  return math.prod(mesh.shape[axis] for axis in BATCH_AXES)
+def bytes_on_a_device(tree: Any) -> int:
+  return sum(
+    math.prod(leaf.sharding.shard_shape(leaf.shape)) * leaf.dtype.itemsize
+    for leaf in jax.tree.leaves(tree)
+  )
 
 
-def shard_rows(mesh: Mesh, batch: Batch, multiple: int = 1, axis: int = 0) -> Batch:
-  """Places a batch, adding rows of padding until each shard has a `multiple` of rows."""
-  by_rows = NamedSharding(mesh, PartitionSpec(*[None] * axis, BATCH_AXES))
+def row_shards(mesh: Mesh | None) -> int:
+  return _size(mesh, RULES["rows"]) if mesh else 1
 
-  def place(array: np.ndarray) -> jax.Array:
-    padding = [(0, 0)] * array.ndim
-    padding[axis] = (0, -array.shape[axis] % (row_shards(mesh) * multiple))
-    return jax.device_put(np.pad(array, padding), by_rows)
 
-  return jax.tree.map(place, batch)
+@contextlib.contextmanager
+def laid_out(mesh: Mesh | None, taken: tuple[str, ...] = ()) -> Iterator[None]:
+  """Code that is traced within it learns its mesh, and so `constrain` takes effect."""
+  token = _layout.set(_Layout(mesh, taken))
+  try:
+    yield
+  finally:
+    _layout.reset(token)
+
+
+def jit_on_mesh(static_argnums: Sequence[int]) -> Callable[..., Callable[..., Any]]:
+  """`jax.jit` for a function that is then called with a mesh first, and is laid out on that."""
+
+  def decorate(function: Callable[..., Any]) -> Callable[..., Any]:
+    def on_mesh(mesh: Mesh, *args: Any) -> Any:
+      with laid_out(mesh):
+        return function(*args)
+
+    return jax.jit(on_mesh, static_argnums=[0, *(place + 1 for place in static_argnums)])
+
+  return decorate
+
+
+def current_mesh() -> Mesh | None:
+  return _layout.get().mesh
+
+
+def spec(mesh: Mesh, shape: Sequence[int], *axes: str) -> PartitionSpec:
+  return PartitionSpec(*_places(mesh, shape, axes, _layout.get().taken))
+
+
+def constrain(x: jax.Array, *axes: str) -> jax.Array:
+  """Fixes where an array and its gradient lie.
+
+  Left alone, the compiler may split activations as the weights are split, and so move them
+  between devices at every product, where it should gather the weights.
+  """
+  mesh = current_mesh()
+  if mesh is None or (mesh.size == 1 and not meshes.is_imagined(mesh)):
+    return x
+  return jax.lax.with_sharding_constraint(x, NamedSharding(mesh, spec(mesh, x.shape, *axes)))
+
+
+def map_episodes(function: Callable[..., Any], *args: Any) -> Any:
+  """`vmap`, with the devices sharing out the episodes and not the rows within each."""
+  mesh, axes = current_mesh(), RULES["episodes"]
+  with laid_out(mesh, taken=axes):
+    return jax.vmap(function, spmd_axis_name=axes if mesh else None)(*args)
+
+
+def _places(
+  mesh: Mesh, shape: Sequence[int], axes: Sequence[str], taken: tuple[str, ...] = ()
+) -> list[Any]:
+  places: list[Any] = []
+  used: set[str] = set()
+  for size, logical in zip(shape, axes, strict=True):
+    wanted = RULES.get(logical, ())
+    if not set(taken).isdisjoint(wanted):
+      places.append(PartitionSpec.UNCONSTRAINED)
+    elif wanted and used.isdisjoint(wanted) and size % _size(mesh, wanted) == 0:
+      places.append(wanted)
+      used.update(wanted)
+    else:
+      places.append(None)
+  return places
+
+
+def _size(mesh: Mesh, axes: Sequence[str] | None) -> int:
+  return math.prod(mesh.shape[axis] for axis in axes or ())

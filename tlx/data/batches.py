@@ -6,14 +6,14 @@ import numpy as np
 
 from tlx.core.errors import UserError, listing
 from tlx.core.fingerprints import describe
-from tlx.core.ragged import Examples
+from tlx.core.ragged import Examples, Unread
 from tlx.core.types import Batch
 from tlx.data.mixtures import Mixture, apportion
 from tlx.data.packing import Packer
 from tlx.data.splits import Lengths, Split
 from tlx.models.tokenizer import Tokenizer
 
-_PLANNING_EXAMPLES = 2**13
+_PLANNING_EXAMPLES, _BLOCK_TOKENS = 2**13, 2**17
 
 
 class Batches:
@@ -39,22 +39,40 @@ class Batches:
     if not self.splits:
       raise UserError(f"No train split in: {listing(task.name for task in mixture.tasks)}.")
     self.shares = mixture.shares({name: split.size for name, split in self.splits.items()})
+    self._block: tuple[object, list[Batch]] = (None, [])
 
-  def __call__(self, step: int) -> Batch:
-    return self.packer(self.examples(step))
+  def __call__(self, step: int, rows: np.ndarray | None = None) -> Batch:
+    """Given `rows`, only those: a host plans the whole batch from lengths, and reads its own."""
+    number, place = divmod(step, self._block_steps)
+    if self._block[0] != (key := (number, None if rows is None else rows.tobytes())):
+      steps = range(step - place, step - place + self._block_steps)
+      self._block = key, self.packer.pack(self._unread(steps), len(steps), rows)
+    return self._block[1][place]
 
   def examples(self, step: int) -> Examples:
-    return Examples.concatenate(list(self.examples_by_task(step).values()))
+    return self._unread(range(step, step + 1)).read()
 
-  def examples_by_task(self, step: int) -> dict[str, Examples]:
-    """Every batch holds the tasks in their shares, to within rounding."""
-    shares = list(self.shares.values())
-    starts, ends = (apportion(k * self.batch_size, shares) for k in (step, step + 1))
-    return {
-      name: split.shuffled(start, end - start)
-      for (name, split), start, end in zip(self.splits.items(), starts, ends, strict=True)
-      if end > start
-    }
+  def counts(self, step: int) -> list[int]:
+    """How many examples each task has given before `step`: its share, to within rounding."""
+    return apportion(step * self.batch_size, list(self.shares.values()))
+
+  def _unread(self, steps: range) -> Unread:
+    """Step by step, and within a step, task by task."""
+    counts_TG = np.array([self.counts(step) for step in [*steps, steps.stop]]).T
+    parts, step_numbers = [], []
+    for split, counts_G in zip(self.splits.values(), counts_TG.tolist(), strict=True):
+      if counts_G[-1] > counts_G[0]:
+        parts.append(split.stretch(counts_G[0], counts_G[-1] - counts_G[0]))
+        step_numbers.append(np.repeat(steps, np.diff(counts_G)))
+    if len(parts) == 1:
+      return parts[0]
+    return Unread.concatenate(parts).select(np.concatenate(step_numbers).argsort(kind="stable"))
+
+  @functools.cached_property
+  def _block_steps(self) -> int:
+    """Batches are made several at a time, which for small ones is several times as fast."""
+    tokens = self.packer.rows * sum(self.packer.ladder[0])
+    return int(np.clip(_BLOCK_TOKENS // tokens, 1, len(self.planning_steps)))
 
   @functools.cached_property
   def planning_steps(self) -> range:
@@ -67,7 +85,8 @@ class Batches:
 
   @functools.cached_property
   def packer(self) -> Packer:
-    sample = [self.examples(step) for step in self.planning_steps]
+    every = self._unread(self.planning_steps)
+    sample = list(map(every.select, np.arange(every.size).reshape(-1, self.batch_size)))
     return Packer.plan(sample, rows=self._rows, row_multiple=self._row_multiple)
 
   def identity(self) -> dict[str, object]:

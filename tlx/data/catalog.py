@@ -4,10 +4,10 @@ import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
-from pathlib import Path
 
 from tlx.core.checks import checked
 from tlx.core.errors import UserError, listing, suggest
+from tlx.core.paths import as_path
 from tlx.core.types import Place
 from tlx.data import public_files
 from tlx.data.public_files import Row
@@ -234,7 +234,7 @@ def builtins(
 
 def _source(name: str, source: str, data_dir: Place | None) -> Callable[[str], list[Shard]]:
   entry = ENTRIES[name]
-  root = Path(data_dir or os.environ.get("TLX_DATA_DIR") or ".").expanduser().absolute()
+  root = as_path(data_dir or os.environ.get("TLX_DATA_DIR") or ".").absolute()
   files = partial(public_files.file_shards, entry.read, entry.paths, root)
   if source != "tfds" and any(map(files, entry.paths)):
     return files
@@ -243,6 +243,6 @@ def _source(name: str, source: str, data_dir: Place | None) -> Callable[[str], l
     advice = f"Set TLX_DATA_DIR to a folder that holds {wanted}." if wanted else "Use TFDS."
     lacks = "is not in TFDS" if source == "tfds" else f"has no files in {root}"
     raise UserError(f"The task {name} {lacks}. {advice}")
-  tfds_root = Path(data_dir or os.environ.get("TFDS_DATA_DIR") or "~/tensorflow_datasets")
-  tfds_root = tfds_root.expanduser().absolute()
+  tfds_root = data_dir or os.environ.get("TFDS_DATA_DIR") or "~/tensorflow_datasets"
+  tfds_root = as_path(tfds_root).absolute()
   return partial(public_files.tfds_shards, entry.tfds_name, entry.tfds_splits, tfds_root)

@@ -9,6 +9,7 @@ from PIL import Image
 
 from tlx.core.checks import checked
 from tlx.core.errors import UserError
+from tlx.core.paths import as_path
 from tlx.core.types import Place
 from tlx.data.labelled import Labelled, labelled_arrays, read_arrays
 
@@ -21,7 +22,7 @@ def omniglot(data_dir: Place | None = None) -> Labelled:
 
   Each quarter turn of a character is a class of its own, in the same split.
   """
-  folder = Path(data_dir or os.environ.get("TLX_DATA_DIR") or ".").expanduser() / "omniglot"
+  folder = as_path(data_dir or os.environ.get("TLX_DATA_DIR") or ".") / "omniglot"
   drawings = sorted(_drawings(folder), key=lambda drawing: drawing[:2])
   names, characters = np.unique([drawing[0] for drawing in drawings], return_inverse=True)
   if len(names) != _CHARACTERS:
@@ -48,7 +49,7 @@ def _drawings(folder: Path) -> Iterator[tuple[str, int, np.ndarray]]:
       yield f"{alphabet}/{character}", drawer, _shrink(np.unpackbits(bits, axis=-1, count=105))
     return
   for path in folder.glob("images_*/*/character*/*_[0-9][0-9].png"):
-    with Image.open(path) as image:
+    with path.open("rb") as file, Image.open(file) as image:
       ink = np.asarray(image.convert("L")) < 128
     yield "/".join(path.parts[-3:-1]), int(path.stem[-2:]), _shrink(ink)
 

@@ -13,6 +13,7 @@ import numpy as np
 
 from tlx.core import selectors
 from tlx.core.episodes import TEXT, Episode, Spec
+from tlx.core.placing import pad_to
 from tlx.data.splits import Lengths
 from tlx.models.tokenizer import Tokenizer
 from tlx.models.usage import Template
@@ -51,9 +52,7 @@ class Sampler:
       widths = {path: math.ceil(width * _GROWTH**growth) for path, width in self._widths.items()}
       if all(leaves[path].shape[-1] <= width for path, width in widths.items()):
         break
-    wide = {
-      path: _pad_to(leaves[path], (*leaves[path].shape[:-1], n)) for path, n in widths.items()
-    }
+    wide = {path: pad_to(leaves[path], (*leaves[path].shape[:-1], n)) for path, n in widths.items()}
     return selectors.unflatten(leaves | wide)
 
   @functools.cached_property
@@ -81,14 +80,6 @@ def stack(trees: Sequence[Any]) -> Any:
 
   def stacked(*arrays: np.ndarray) -> np.ndarray:
     shape = tuple(map(max, zip(*(array.shape for array in arrays), strict=True)))
-    return np.array([_pad_to(array, shape) for array in arrays])
+    return np.array([pad_to(array, shape) for array in arrays])
 
   return jax.tree.map(stacked, *trees)
-
-
-def _pad_to(array: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
-  if array.shape == shape:
-    return array
-  return np.pad(
-    array, [(0, wanted - size) for size, wanted in zip(array.shape, shape, strict=True)]
-  )

@@ -1,6 +1,8 @@
 """Opens users' files, plain or gzipped."""
 
+import contextlib
 import gzip
+import io
 import zlib
 from collections.abc import Iterator
 from functools import partial
@@ -8,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from tlx.core.errors import UserError
+from tlx.core.paths import as_path
 from tlx.core.types import Place
 
 MAX_LINE = 2**24
@@ -15,7 +18,7 @@ MAX_LINE = 2**24
 
 
 def existing_file(path: Place) -> Path:
-  path = Path(path).expanduser()
+  path = as_path(path)
   if not path.is_file():
     raise UserError(f"There is no file {path}. Check the path.")
   if not path.stat().st_size:
@@ -28,14 +31,16 @@ def kind_of(path: Path) -> str:
   return Path(path.name.lower().removesuffix(".gz")).suffix
 
 
-def open_file(path: Path, mode: str, **options: Any) -> Any:
-  return (gzip.open if path.suffix.lower() == ".gz" else open)(path, mode, **options)
+@contextlib.contextmanager
+def open_bytes(path: Path) -> Iterator[Any]:
+  with path.open("rb") as file:
+    yield gzip.GzipFile(fileobj=file) if path.suffix.lower() == ".gz" else file
 
 
 def read_pieces(path: Path, size: int, newline: str | None = None) -> Iterator[str]:
   """The lines of a UTF-8 file, long ones in pieces of `size` characters."""
   try:
-    with open_file(path, "rt", encoding="utf-8-sig", newline=newline) as file:
+    with open_bytes(path) as raw, io.TextIOWrapper(raw, "utf-8-sig", newline=newline) as file:
       yield from iter(partial(file.readline, size), "")
   except UnicodeDecodeError as error:
     raise UserError(f"{path} is not UTF-8 text ({error.reason}). Save it as UTF-8.") from error

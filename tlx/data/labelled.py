@@ -169,7 +169,7 @@ def _array_pool(split: str, given: Any) -> Pool:
 
 def read_arrays(path: Path, names: Sequence[str]) -> list[np.ndarray]:
   try:
-    with np.load(path) as arrays:
+    with path.open("rb") as file, np.load(file) as arrays:
       return [arrays[name] for name in names]
   except (KeyError, ValueError, TypeError, OSError, zipfile.BadZipFile) as error:
     raise UserError(f"{path} must be an .npz file with {listing(names)}: {error}") from error

@@ -1,6 +1,6 @@
 """Several tasks in one stream, and T5's ways to weigh them. Raffel et al. 2020, §3.5.2."""
 
-import math
+import functools
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
@@ -59,8 +59,14 @@ def apportion(total: int, shares: Sequence[float]) -> list[int]:
   Each task takes its share of what the ones before it leave, rounded down. So the counts add up,
   never fall as `total` grows, and need no walk through earlier steps.
   """
-  counts, remaining = [], sum(map(Fraction, shares))
-  for share in map(Fraction, shares):
-    counts.append(math.floor(total * share / remaining) if share else 0)
-    total, remaining = total - counts[-1], remaining - share
+  counts = []
+  for numerator, denominator in _shares_of_the_rest(tuple(shares)):
+    counts.append(total * numerator // denominator)
+    total -= counts[-1]
   return counts
+
+
+@functools.lru_cache(maxsize=8)
+def _shares_of_the_rest(shares: tuple[float, ...]) -> list[tuple[int, int]]:
+  exact = list(map(Fraction, shares))
+  return [(share and share / sum(exact[n:])).as_integer_ratio() for n, share in enumerate(exact)]

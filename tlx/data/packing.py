@@ -7,15 +7,17 @@ the rows' widths vary, along a short ladder, since each new shape is compiled.
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
-from tlx.core.ragged import Examples, spans
+from tlx.core.ragged import Examples, Unread, spans
 from tlx.core.types import Batch
-from tlx.data.balancing import spread
+from tlx.data.balancing import slots, spread
 
 Widths = tuple[int, int]
 
+_SIDES = ("input", "target")
 _COMMON = 0.85  # the quantile of each side's width that the lower rung holds
 _MOST_IN_A_ROW = 32  # examples, on average
 _GROWTH = 1.25  # between the rungs for rare batches, above those that were planned
@@ -28,21 +30,27 @@ class Packer:
 
   @staticmethod
   def plan(
-    sample: Sequence[Examples], *, rows: int | None = None, row_multiple: int = 1, rungs: int = 2
+    sample: Sequence[Examples | Unread],
+    *,
+    rows: int | None = None,
+    row_multiple: int = 1,
+    rungs: int = 2,
   ) -> "Packer":
     """The cheapest widths for batches like these, and the cheapest `rows` if none is given."""
-    lengths = [_lengths(examples) for examples in sample]
+    lengths_2GN = np.zeros((2, len(sample), max(each.size for each in sample)), np.int64)
+    for number, examples in enumerate(sample):
+      lengths_2GN[:, number, : examples.size] = examples.lengths
 
-    def ladder(rows: int, batches: Sequence[np.ndarray]) -> list[Widths]:
-      needed = [_widths(batch, spread(batch, rows)) for batch in batches]
-      return [_round_up(*rung) for rung in np.quantile(needed, [_COMMON, 1], axis=0)]
+    def ladder(rows: int, lengths_2GN: np.ndarray) -> list[Widths]:
+      needed_G2 = _widths(lengths_2GN, spread(lengths_2GN, rows), rows)
+      return [_round_up(*rung) for rung in np.quantile(needed_G2, [_COMMON, 1], axis=0)]
 
     def cost(rows: int) -> float:
-      return _cost(rows, ladder(rows, lengths[:32])[0])
+      return _cost(rows, ladder(rows, lengths_2GN[:, :32])[0])
 
     counts = _row_counts(-(-sample[0].size // row_multiple))
     rows = rows or min((row_multiple * count for count in counts), key=cost)
-    common, widest = ladder(rows, lengths)
+    common, widest = ladder(rows, lengths_2GN)
     worth_compiling = rungs > 1 and _cost(rows, common) < 0.95 * _cost(rows, widest)
     return Packer(rows, (common, widest) if worth_compiling else (widest,))
 
@@ -52,27 +60,46 @@ class Packer:
     Segments number a row's examples from 1; 0 is padding. Column s of `examples` says which
     example is the row's segment s + 1, counting from 1, with 0 for none.
     """
-    lengths = _lengths(examples)
-    row_N = spread(lengths, self.rows)
-    needed = _widths(lengths, row_N)
-    widths = next(rung for rung in self._rungs() if rung[0] >= needed[0] and rung[1] >= needed[1])
+    return self.pack(examples, batches=1)[0]
 
-    order_N = np.argsort(row_N, kind="stable")
+  def pack(
+    self, examples: Examples | Unread, batches: int, rows: np.ndarray | None = None
+  ) -> list[Batch]:
+    """Equal runs of `examples`, as a batch each.
+
+    Given `rows`, a batch has only those, and no other row's tokens are read. Any beyond the last
+    are padding.
+    """
+    rows = np.arange(self.rows) if rows is None else rows
+    lengths_2GN = examples.lengths.reshape(2, batches, -1)
+    row_GN = spread(lengths_2GN, self.rows)
+    widths = [self._rung(*needed) for needed in _widths(lengths_2GN, row_GN, self.rows).tolist()]
+
+    own_B = np.full(max(self.rows, rows.max() + 1), -1)
+    own_B[rows] = np.arange(len(rows))
+    row_N = (own_B[row_GN] + len(rows) * np.arange(batches)[:, None]).ravel()
+    order_N = np.flatnonzero(own_B[row_GN] >= 0)
+    order_N = order_N[np.argsort(row_N[order_N], kind="stable")]
     row_N = row_N[order_N]
-    first_N = np.searchsorted(row_N, row_N)
-    slot_N = np.arange(len(row_N)) - first_N
-    batch = {"examples": np.zeros((self.rows, widths[1]), np.int32)}
-    batch["examples"][row_N, slot_N] = order_N + 1
-    for side, tokens, width in zip(
-      ("input", "target"), examples.take(order_N), widths, strict=True
-    ):
+    slot_N = slots(row_N)
+    first_N = np.arange(len(row_N)) - slot_N
+
+    def scatter(places: np.ndarray, values: np.ndarray, side: int) -> list[np.ndarray]:
+      array_GBL = np.zeros((batches, len(rows), widest[side]), np.int32)
+      array_GBL.reshape(-1)[places] = values
+      return [array[:, : width[side]] for array, width in zip(array_GBL, widths, strict=True)]
+
+    widest, numbers_N = max(widths), order_N % row_GN.shape[1] + 1
+    arrays = {"examples": scatter(row_N * widest[1] + slot_N, numbers_N, 1)}
+    for side, (name, tokens) in enumerate(zip(_SIDES, examples.take(order_N), strict=True)):
       column_N = tokens.offsets[:-1] - tokens.offsets[first_N]
-      places = spans(row_N * width + column_N, tokens.lengths)
-      segments = np.repeat(slot_N + 1, tokens.lengths)
-      for name, values in ((f"{side}s", tokens.values), (f"{side}_segments", segments)):
-        batch[name] = np.zeros((self.rows, width), np.int32)
-        batch[name].reshape(-1)[places] = values
-    return batch
+      places = spans(row_N * widest[side] + column_N, tokens.lengths)
+      arrays[f"{name}s"] = scatter(places, tokens.values, side)
+      arrays[f"{name}_segments"] = scatter(places, np.repeat(slot_N + 1, tokens.lengths), side)
+    return [dict(zip(arrays, own, strict=True)) for own in zip(*arrays.values(), strict=True)]
+
+  def _rung(self, inputs: int, targets: int) -> Widths:
+    return next(rung for rung in self._rungs() if rung[0] >= inputs and rung[1] >= targets)
 
   def _rungs(self) -> Iterator[Widths]:
     yield from self.ladder
@@ -82,16 +109,15 @@ class Packer:
       yield inputs, targets
 
 
-def real_tokens(batch: Batch) -> int:
-  return int(np.count_nonzero(batch["input_segments"]) + np.count_nonzero(batch["target_segments"]))
+def real_tokens(batch: Batch) -> Any:
+  return sum((batch[f"{side}_segments"] > 0).sum() for side in _SIDES)
 
 
-def _lengths(examples: Examples) -> np.ndarray:
-  return np.stack([side.lengths for side in examples], axis=1)
-
-
-def _widths(lengths_N2: np.ndarray, row_N: np.ndarray) -> list[int]:
-  return [int(np.bincount(row_N, side_N).max()) for side_N in lengths_N2.T]
+def _widths(lengths_2GN: np.ndarray, row_GN: np.ndarray, rows: int) -> np.ndarray:
+  """The longest input row and the longest target row of each batch: [G, 2]."""
+  row_N, total = (row_GN + rows * np.arange(len(row_GN))[:, None]).ravel(), rows * len(row_GN)
+  loads_2B = np.array([np.bincount(row_N, side_GN.ravel(), total) for side_GN in lengths_2GN])
+  return loads_2B.reshape(2, -1, rows).max(axis=2).T.astype(int)
 
 
 def _round_up(inputs: float, targets: float) -> Widths:

@@ -2,7 +2,6 @@
 
 import bisect
 import functools
-import itertools
 import logging
 import math
 import zlib
@@ -13,7 +12,7 @@ import numpy as np
 
 from tlx.core.errors import UserError
 from tlx.core.fingerprints import digest
-from tlx.core.ragged import Examples, Ragged, spans
+from tlx.core.ragged import Examples, Ragged, Unread, gather, groups, spans
 from tlx.data import store
 from tlx.data.balancing import balanced_order
 from tlx.data.tasks import Task
@@ -23,6 +22,8 @@ from tlx.models.usage import spell_labels
 _log = logging.getLogger(__name__)
 SHUFFLE_WINDOW = 16
 """Shards are shuffled, and then the examples within this many of them."""
+
+_NOISE_TOKENS = 2**14
 
 
 class Lengths(NamedTuple):
@@ -53,28 +54,39 @@ class Split:
     self.content = digest([stored.content for stored in self.stored])
     self._epoch_ends = [self.size]
 
-  def shuffled(self, start: int, count: int) -> Examples:
+  def stretch(self, start: int, count: int) -> Unread:
     """Examples [start, start + count) of the stream, in which each epoch has a new order."""
-    parts, position = [], start
-    while position < start + count:
-      epoch, index = self._locate(position)
-      stored = self._stored(epoch if self.noisy else 0)
-      shards = np.random.default_rng([*self._seed, 0, epoch]).permutation(len(stored))
-      for first in range(0, len(shards), SHUFFLE_WINDOW):
-        window = tuple(stored[shard] for shard in shards[first : first + SHUFFLE_WINDOW])
-        size = sum(map(self._size, window))
-        if index < size:
-          order = self._order(window, position - index)
-          indices = order[index : index + start + count - position]
-          parts.append(self._gather(window, indices))
-          position += len(indices)
-          break
-        index -= size
-    return self._finish(Examples.concatenate(parts), start)
+    if self._window is None:
+      return self._cut_short(self._shuffled(start, count))
+    # Noise comes in fixed blocks, so that a host need make only the blocks that it has rows in.
+    size = min(max(_NOISE_TOKENS // self._window, 1), self.size)
+    first, skipped = start - start % size, start % size
+    windows = self._shuffled(first, size * math.ceil((skipped + count) / size))
+
+    def take(indices: np.ndarray) -> Examples:
+      def from_block(block: int, own: np.ndarray) -> Examples:
+        whole = windows.take(block * size + np.arange(size))
+        return self._corrupt(whole, first + block * size).take((skipped + indices[own]) % size)
+
+      return gather((skipped + indices) // size, from_block)
+
+    if lengths_of := getattr(self.task.objective, "lengths", None):
+      distinct, kinds = np.unique(windows.lengths[0, skipped:][:count], return_inverse=True)
+      return Unread(
+        self._checked(np.array(list(map(lengths_of, distinct.tolist()))).T)[:, kinds], take
+      )
+    examples = take(np.arange(count))
+    return Unread(examples.lengths, examples.take)
+
+  def shuffled(self, start: int, count: int) -> Examples:
+    return self.stretch(start, count).read()
 
   def take(self, indices: np.ndarray, rng: np.random.Generator | None = None) -> Examples:
-    """Examples by their ascending places in the source. With no `rng`, noise repeats."""
-    return self._finish(self._gather(self.stored, indices), int(rng.integers(2**31)) if rng else 0)
+    """Examples by their places in the source. With no `rng`, noise repeats."""
+    examples, position = self._unread(self.stored, indices), int(rng.integers(2**31)) if rng else 0
+    if self._window is None:
+      return self._cut_short(examples).read()
+    return self._corrupt(examples.read(), position)
 
   def answers(self) -> list[list[str]]:
     return [answers for stored in self.stored for answers in stored.answers()]
@@ -137,10 +149,7 @@ class Split:
 
   def _open(self, epoch: int) -> list[store.Stored]:
     seeds = np.random.default_rng([*self._seed, 1, epoch]).integers(2**30, size=len(self._shards))
-    return [
-      store.open_shard(self.task, shard, self._tokenizer, int(seed) if shard.noisy else None)
-      for shard, seed in zip(self._shards, seeds, strict=True)
-    ]
+    return store.open_shards(self.task, self._shards, self._tokenizer, seeds.tolist())
 
   def _size(self, stored: store.Stored) -> int:
     if self._window is None:
@@ -177,33 +186,70 @@ class Split:
     ]
     return balanced_order(np.concatenate(sizes), rng, start)
 
-  def _gather(self, shards: Sequence[store.Stored], indices: np.ndarray) -> Examples:
-    starts = itertools.accumulate(map(self._size, shards), initial=0)
-    parts = []
-    for stored, (start, end) in zip(shards, itertools.pairwise(starts), strict=True):
-      own = indices[(start <= indices) & (indices < end)] - start
-      if own.size and self._window is None:
-        parts.append(stored.tokens().take(own))
-      elif own.size and self._window:
-        text, starts_N = stored.tokens().inputs.values, own * self._window
-        lengths_N = np.minimum(self._window, len(text) - starts_N)
-        windows = Ragged.from_lengths(text[spans(starts_N, lengths_N)], lengths_N)
-        parts.append(Examples(windows, Ragged.from_lists([()] * len(own))))
-    return Examples.concatenate(parts)
+  def _shuffled(self, start: int, count: int) -> Unread:
+    parts, position = [], start
+    while position < start + count:
+      epoch, index = self._locate(position)
+      stored = self._stored(epoch if self.noisy else 0)
+      shards = np.random.default_rng([*self._seed, 0, epoch]).permutation(len(stored))
+      for first in range(0, len(shards), SHUFFLE_WINDOW):
+        window = tuple(stored[shard] for shard in shards[first : first + SHUFFLE_WINDOW])
+        size = sum(map(self._size, window))
+        if index < size:
+          indices = self._order(window, position - index)[index : index + start + count - position]
+          parts.append(self._unread(window, indices))
+          position += len(indices)
+          break
+        index -= size
+    return parts[0] if len(parts) == 1 else Unread.concatenate(parts)
 
-  def _finish(self, examples: Examples, position: int) -> Examples:
-    objective, limits = self.task.objective, self._lengths
-    if objective is None:
-      return Examples(*map(Ragged.truncate, examples, limits))
+  def _unread(self, shards: Sequence[store.Stored], indices: np.ndarray) -> Unread:
+    """As they are stored, by their places among these shards."""
+    starts = np.cumsum([0, *map(self._size, shards)])
+    shard_N = np.searchsorted(starts, indices, side="right") - 1
+    index_N, lengths_2N = indices - starts[shard_N], np.zeros((2, len(indices)), np.int64)
+    for shard, own in groups(shard_N):
+      if self._window:
+        left_N = shards[shard].input_tokens - index_N[own] * self._window
+        lengths_2N[0, own] = np.minimum(left_N, self._window)
+      else:
+        lengths_2N[:, own] = [side.lengths_of(index_N[own]) for side in shards[shard].tokens()]
+
+    def read(shard: int, own: np.ndarray) -> Examples:
+      tokens = shards[shard].tokens()
+      if self._window is None:
+        return tokens.take(index_N[own])
+      text = tokens.inputs.values[spans(index_N[own] * self._window, lengths_2N[0, own])]
+      return Examples(*map(Ragged.from_lengths, (text, text[:0]), lengths_2N[:, own]))
+
+    def take(chosen: np.ndarray) -> Examples:
+      return gather(shard_N[chosen], lambda shard, own: read(shard, chosen[own]))
+
+    return Unread(lengths_2N, take)
+
+  def _cut_short(self, examples: Unread) -> Unread:
+    return Unread(
+      np.minimum(examples.lengths, np.array(self._lengths)[:, None]),
+      lambda indices: Examples(*map(Ragged.truncate, examples.take(indices), self._lengths)),
+    )
+
+  def _corrupt(self, examples: Examples, position: int) -> Examples:
+    objective, windows = self.task.objective, examples.inputs
+    assert objective
     rng = np.random.default_rng([*self._seed, 3, position])
-    windows, parts = examples.inputs, []
-    for length in np.unique(windows.lengths):  # a shard's last window is shorter
-      tokens_NL = windows.take(np.flatnonzero(windows.lengths == length)).values.reshape(-1, length)
-      parts.append(objective(tokens_NL, rng, self._tokenizer))
-    corrupted = Examples.concatenate(parts).take(np.argsort(windows.lengths, stable=True).argsort())
-    if (longest := corrupted.targets.lengths.max()) > limits.targets:
-      raise UserError(f"{objective} needs a target_length of at least {longest}.")
+
+    def of_length(length: int, own: np.ndarray) -> Examples:  # a shard's last window is shorter
+      alike = windows if len(own) == len(windows) else windows.take(own)
+      return objective(alike.values.reshape(-1, length), rng, self._tokenizer)
+
+    corrupted = gather(windows.lengths, of_length)
+    self._checked(corrupted.lengths)
     return corrupted
+
+  def _checked(self, lengths_2N: np.ndarray) -> np.ndarray:
+    if (longest := lengths_2N[1].max()) > self._lengths.targets:
+      raise UserError(f"{self.task.objective} needs a target_length of at least {longest}.")
+    return lengths_2N
 
 
 def open_splits(

@@ -6,8 +6,6 @@ import functools
 import hashlib
 import json
 import logging
-import os
-import tempfile
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,7 +13,9 @@ from typing import Any
 
 import numpy as np
 
-from tlx.core.cache import cache_dir
+from tlx.core import hosts, paths
+from tlx.core.cache import local_copy, shared_dir
+from tlx.core.errors import UserError
 from tlx.core.fingerprints import describe, describe_files, digest
 from tlx.core.ragged import Examples, Ragged
 from tlx.data.tasks import Example, Shard, Task, TokenExample
@@ -24,6 +24,7 @@ from tlx.models.usage import spell_labels
 
 _log = logging.getLogger(__name__)
 _CHUNK_EXAMPLES, _CHUNK_CHARACTERS = 8192, 2**21
+_COUNTS, _MOST_COPIED_BYTES = "counts.json", 40 * 2**30
 
 
 @dataclass(frozen=True)
@@ -43,12 +44,14 @@ class Stored:
     return _mapped(self.folder)
 
   def answers(self) -> list[list[str]]:
-    with (self.folder / "answers.jsonl").open(encoding="utf-8") as file:
+    with (self.folder / "answers.jsonl").open("rb") as file:
       return [json.loads(line) for line in file]
 
 
 @functools.lru_cache(maxsize=64)  # each map holds a file open
 def _mapped(folder: Path) -> Examples:
+  folder = local_copy(folder, "copied-tokens", _MOST_COPIED_BYTES)
+
   def array(name: str, dtype: type) -> np.ndarray:
     path = folder / name
     return np.asarray(np.memmap(path, dtype, "r")) if path.stat().st_size else np.empty(0, dtype)
@@ -57,24 +60,44 @@ def _mapped(folder: Path) -> Examples:
   return Examples(*(Ragged(*side) for side in sides))
 
 
-def open_shard(task: Task, shard: Shard, tokenizer: Tokenizer, seed: int | None = None) -> Stored:
-  """The shard's tokens, filled now if its files, code, arguments or vocabulary are new."""
+def open_shards(
+  task: Task, shards: Sequence[Shard], tokenizer: Tokenizer, seeds: Sequence[int]
+) -> list[Stored]:
+  """Their tokens. The hosts share out the work, and then each can read them all."""
+  store, count = shared_dir("tokens"), hosts.count()
+
+  def opened(index: int) -> tuple[str, dict[str, Any]]:
+    shard = shards[index]
+    return _open_shard(store, task, shard, tokenizer, seeds[index] if shard.noisy else None)
+
+  own = range(hosts.number(), len(shards), count)
+  by_host = hosts.together("store", lambda: list(map(opened, own)))
+
+  def reach(index: int) -> Stored:
+    name, counts = by_host[index % count][index // count]
+    if not (paths.is_remote(store) or (store / name / _COUNTS).exists()):
+      name, own_counts = opened(index)  # the hosts do not share a cache
+      if own_counts != counts:
+        raise UserError(f"Hosts have different files for {task.name}. Give them the same ones.")
+    return Stored(store / name, **counts)
+
+  return list(map(reach, range(len(shards))))
+
+
+def _open_shard(
+  store: Path, task: Task, shard: Shard, tokenizer: Tokenizer, seed: int | None
+) -> tuple[str, dict[str, Any]]:
+  """Its folder's name and its counts. It is filled if its files, code or vocabulary are new."""
   recipe = (shard.read, task.parse, task.template, task.labels, task.objective is None, _fill)
   read = functools.partial(shard.read, seed=seed) if shard.noisy else shard.read
   source = (describe_files(shard.files), shard.version)
   facts = (source if any(source) else _hash(map(task.parse, read())), tokenizer.fingerprint, seed)
-  folder = cache_dir("tokens") / digest(describe(recipe, code=True), _readers(), facts)
-  if not folder.exists():
+  folder = store / digest(describe(recipe, code=True), _readers(), facts)
+  if not (folder / _COUNTS).exists():
     _log.info("Tokenising %s", shard.files[0] if len(shard.files) == 1 else task.name)
-    with tempfile.TemporaryDirectory(".partial", dir=folder.parent) as scratch:
-      filling = Path(scratch, "shard")
-      _fill(filling, map(task.parse, read()), task, tokenizer)
-      try:
-        filling.rename(folder)
-      except OSError:
-        if not folder.exists():  # if it does, another process has just filled it
-          raise
-  return Stored(folder, **json.loads((folder / "counts.json").read_text()))
+    with paths.staging(folder, last=_COUNTS) as scratch:
+      _fill(scratch, map(task.parse, read()), task, tokenizer)
+  return folder.name, json.loads((folder / _COUNTS).read_bytes())
 
 
 def _hash(examples: Iterable[Example | TokenExample]) -> str:
@@ -93,7 +116,6 @@ def _readers() -> list[Any]:
 def _fill(
   folder: Path, examples: Iterable[Example | TokenExample], task: Task, tokenizer: Tokenizer
 ) -> None:
-  folder.mkdir()
   spelling = spell_labels(task.labels, tokenizer) if task.labels else {}
   counts = collections.Counter(
     dict.fromkeys(
@@ -123,12 +145,8 @@ def _fill(
         counts[total] += len(tokens.values)
         counts["unknown_tokens"] += int(np.count_nonzero(tokens.values == tokenizer.unknown_id))
       counts["examples"] += len(chunk)
-    summary = {**counts, "blank_examples": blank, "content": content.hexdigest()}
-    files["counts.json"] = stack.enter_context((folder / "counts.json").open("wb"))
-    files["counts.json"].write(json.dumps(summary).encode())
-    for file in files.values():
-      file.flush()
-      os.fsync(file.fileno())
+  summary = {**counts, "blank_examples": blank, "content": content.hexdigest()}
+  (folder / _COUNTS).write_text(json.dumps(summary))
 
 
 def _has_answer(example: Example | TokenExample) -> bool:

@@ -13,7 +13,7 @@ from typing import Any
 
 from tlx.core.errors import UserError, listing
 from tlx.core.types import Place
-from tlx.data.files import MAX_LINE, existing_file, kind_of, open_file, read_lines
+from tlx.data.files import MAX_LINE, existing_file, kind_of, open_bytes, read_lines
 
 KINDS = {".csv", ".tsv", ".jsonl", ".ndjson", ".json", ".parquet"}
 _SEPARATORS, _ONE_COLUMN = "\t,;|", "\x1f"  # no text holds the last
@@ -140,7 +140,7 @@ def _parquet(path: Path, columns: Sequence[str]) -> Iterator[Sequence[Any]]:
   import pyarrow.parquet
 
   try:
-    with open_file(path, "rb") as file:
+    with open_bytes(path) as file:
       table = pyarrow.parquet.ParquetFile(file)
       header = table.schema_arrow.names
       names = [header[_place(column, header, path)] for column in columns]

@@ -20,6 +20,7 @@ import tensorflow_datasets as tfds
 
 from tlx.core.errors import UserError, suggest
 from tlx.core.fingerprints import describe, describe_files, digest
+from tlx.core.paths import as_path
 from tlx.data.seqio_tasks import Address, Outline
 from tlx.data.tasks import Example, Task, TokenExample
 
@@ -32,7 +33,7 @@ _PROBE = "Transfer learning, in 2020: does the vocabulary agree?"
 
 
 def tfds_rows(folder: Path, split: str, shard: int) -> Iterator[dict[str, Any]]:
-  builder = tfds.builder_from_directory(folder)
+  builder = tfds.builder_from_directory(str(folder))
   for row in tfds.as_numpy(builder.as_dataset(f"{split}[{shard}shard]", shuffle_files=False)):
     yield _to_python(row)
 
@@ -216,11 +217,11 @@ def _nodes(dataset: tf.data.Dataset) -> list[Any]:
 
 def _describe_source(source: seqio.DataSource, split: str) -> Any:
   if isinstance(source, seqio.FileDataSource):
-    files = [Path(file) for file in source.list_shards(split)]
+    files = [as_path(file) for file in source.list_shards(split)]
     return describe_files(files), describe(vars(source), code=True)
   if isinstance(source, seqio.TfdsDataSource):
     parts = source.tfds_dataset.files(split)
-    files = [Path(part.filename) for part in parts]
+    files = [as_path(part.filename) for part in parts]
     return describe_files(files), [(part.skip, part.take) for part in parts]
   # A function may read anything, so only its output shows a change.
   content = hashlib.sha256()

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Mapping
 
-import jax
 import numpy as np
 from scipy import special
 from tqdm import tqdm
@@ -14,7 +13,7 @@ DEFAULT_EPISODES = 600
 
 
 def score_episodes(
-  curves: Callable[[Episode], Mapping[str, jax.Array]], sampler: Sampler, count: int, at_once: int
+  curves: Callable[[Episode], Mapping[str, np.ndarray]], sampler: Sampler, count: int, at_once: int
 ) -> dict[str, float]:
   """Each score's mean over episodes and the half-width of its 95% interval, also after each step.
 
@@ -23,7 +22,7 @@ def score_episodes(
   """
   parts = []
   for start in tqdm(range(0, count, at_once), "Evaluating", leave=False, disable=None, delay=2):
-    parts.append(jax.device_get(curves(sampler.batch(0, range(start, start + at_once)))))
+    parts.append(curves(sampler.batch(0, range(start, start + at_once))))
   results: dict[str, float] = {}
   by_step: dict[str, float] = {}
   for name in parts[0]:

@@ -14,15 +14,16 @@ def power_of_two(at_least: int) -> int:
 
 
 def by_length(
-  inputs: Ragged, answers: int = 1
+  inputs: Ragged, answers: int = 1, shards: int = 1
 ) -> Iterator[tuple[np.ndarray, dict[str, np.ndarray]]]:
   """Indices, and the batch that holds those inputs. Each row will have `answers` continuations."""
   order, start = np.argsort(-inputs.lengths, kind="stable"), 0
   lengths = inputs.lengths[order]
   while start < len(order):
     width = max(power_of_two(lengths[start]), _MIN_WIDTH)
-    rows = min(_MAX_ROWS, _MAX_TOKENS // width, _MAX_ANSWERS // answers, power_of_two(len(order)))
-    indices = order[start : start + max(rows, 1)]
-    tokens, segments = inputs.take(indices).pad(max(rows, 1), width)
+    each_shard = max(min(_MAX_ROWS, _MAX_TOKENS // width, _MAX_ANSWERS // answers), 1)
+    rows = min(shards * each_shard, power_of_two(len(order)))
+    indices = order[start : start + rows]
+    tokens, segments = inputs.take(indices).pad(rows, width)
     yield indices, {"inputs": tokens, "input_segments": segments}
     start += len(indices)

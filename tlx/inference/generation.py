@@ -9,7 +9,7 @@ import jax
 import numpy as np
 from tqdm import tqdm
 
-from tlx.core import sharding
+from tlx.core import hosts, placing, sharding
 from tlx.core.ragged import Ragged
 from tlx.core.types import Batch, Params
 from tlx.inference import search
@@ -70,11 +70,11 @@ def generate(
     labels_CL = labels.pad(len(labels), length)[0]
   outputs = {}
   with tqdm(total=len(inputs), desc="Decoding", leave=False, disable=None, delay=2) as bar:
-    for indices, batch in by_length(inputs, decoding.beams):
+    for indices, batch in by_length(inputs, decoding.beams, sharding.row_shards(model.mesh)):
       batch["numbers"] = np.resize(first + indices, len(batch["inputs"])).astype(np.int32)
-      placed = sharding.shard_rows(model.mesh, batch)
-      tokens_BL = _decode(model.params, placed, labels_CL, model.network, length, eos_id, decoding)
-      for index, tokens_L in zip(indices, np.asarray(tokens_BL), strict=False):
+      arrays = (model.params, placing.place_rows(model.mesh, batch), labels_CL)
+      tokens_BL = _decode(model.mesh, *arrays, model.network, length, eos_id, decoding)
+      for index, tokens_L in zip(indices, hosts.whole(tokens_BL), strict=False):
         outputs[index] = _before(eos_id, tokens_L)
       bar.update(len(indices))
   return [outputs[index] for index in range(len(inputs))]
@@ -93,7 +93,7 @@ def start_decoding(
   return cast(search.Step, functools.partial(method, method="step")), cast(Cache, cache)
 
 
-@functools.partial(jax.jit, static_argnums=(3, 4, 5, 6))
+@sharding.jit_on_mesh(static_argnums=(3, 4, 5, 6))
 def _decode(
   params: Params,
   batch: Batch,

@@ -1,13 +1,12 @@
 """Log-likelihoods of given answers."""
 
-import functools
 from collections.abc import Iterator
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from tlx.core import sharding
+from tlx.core import hosts, placing, sharding
 from tlx.core.ragged import Examples, Ragged
 from tlx.core.types import Batch, Params
 from tlx.data.packing import Packer
@@ -26,16 +25,18 @@ def score_candidates(model: Model, inputs: Ragged, candidates: Ragged) -> np.nda
   count = min(len(candidates), _CANDIDATES_AT_ONCE)
   padded = candidates.pad(-(-len(candidates) // count) * count, int(candidates.lengths.max()))
   scores_NC = np.zeros((len(inputs), len(padded[0])), np.float32)
-  for indices, batch in by_length(inputs, count):
-    placed = sharding.shard_rows(model.mesh, batch)
+  for indices, batch in by_length(inputs, count, sharding.row_shards(model.mesh)):
+    placed = placing.place_rows(model.mesh, batch)
     for start in range(0, len(candidates), count):
       group = slice(start, start + count)
-      scores_BC = _score(model.params, placed, padded[0][group], padded[1][group], model.network)
-      scores_NC[indices, group] = np.asarray(scores_BC)[: len(indices)]
+      scores_BC = _score(
+        model.mesh, model.params, placed, padded[0][group], padded[1][group], model.network
+      )
+      scores_NC[indices, group] = hosts.whole(scores_BC)[: len(indices)]
   return scores_NC[:, : len(candidates)]
 
 
-@functools.partial(jax.jit, static_argnums=4)
+@sharding.jit_on_mesh(static_argnums=(4,))
 def _score(
   params: Params, batch: Batch, tokens_CL: jax.Array, real_CL: jax.Array, network: EncoderDecoder
 ) -> jax.Array:
@@ -56,19 +57,21 @@ def token_losses(
 ) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
   """For every target token, a batch at a time: its example's index, its id and −log p."""
   tokens = len(examples.inputs.values) + len(examples.targets.values)
-  budget = _TOKENS_AT_ONCE * sharding.row_shards(model.mesh)
-  count = min(-(-tokens // budget), examples.size)
+  shards = sharding.row_shards(model.mesh)
+  count = min(-(-tokens // (_TOKENS_AT_ONCE * shards)), examples.size)
   # Strided, so that batches are alike even if the source is sorted.
   groups = [np.arange(start, examples.size, count) for start in range(count)]
-  packer = Packer.plan([examples.take(group) for group in groups[:512]], rungs=1)
+  sample = [examples.take(group) for group in groups[:512]]
+  packer = Packer.plan(sample, row_multiple=shards, rungs=1)
   for group in groups:
     batch = packer(examples.take(group))
-    nats_BL = _token_losses(model.params, sharding.shard_rows(model.mesh, batch), model.network)
+    placed = placing.place_rows(model.mesh, batch)
+    nats_BL = hosts.whole(_token_losses(model.mesh, model.params, placed, model.network))
     rows, columns = np.nonzero(batch["target_segments"])
     numbers = batch["examples"][rows, batch["target_segments"][rows, columns] - 1]
-    yield group[numbers - 1], batch["targets"][rows, columns], np.asarray(nats_BL)[rows, columns]
+    yield group[numbers - 1], batch["targets"][rows, columns], nats_BL[rows, columns]
 
 
-@functools.partial(jax.jit, static_argnums=2)
+@sharding.jit_on_mesh(static_argnums=(2,))
 def _token_losses(params: Params, batch: Batch, network: EncoderDecoder) -> jax.Array:
   return cross_entropy(network.logits_for(params, batch), batch["targets"])[0]

@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 
 from tlx.core.precision import matmul
+from tlx.core.sharding import constrain
 from tlx.layers.dropout import Dropout, Seed
 
 ACTIVATIONS = {
@@ -38,11 +39,13 @@ class Dense(nn.Module):
   def __call__(self, x: jax.Array) -> jax.Array:
     fan_in = x.shape[-1]
     init = normal(self.gain * fan_in**-0.5, *self.axes)
-    kernel, rows = self.param("kernel", init, (fan_in, self.features)), x.reshape(-1, fan_in)
+    kernel = self.param("kernel", init, (fan_in, self.features))
+    rows = constrain(x.reshape(-1, fan_in), "rows", self.axes[0])
     if hasattr(kernel, "project"):
       y = kernel.project(rows, self.dtype)
     else:
-      y = matmul(rows, kernel, self.dtype)
+      y = matmul(rows, constrain(kernel, *self.axes), self.dtype)
+    y = constrain(y, "rows", self.axes[1])
     if self.bias:
       y += self.param("bias", nn.initializers.zeros, (self.features,))
     return y.reshape(*x.shape[:-1], self.features)
@@ -60,11 +63,13 @@ class Embedding(nn.Module):
 
   def __call__(self, tokens: jax.Array) -> jax.Array:
     # Gathered unrounded: a bfloat16 gradient stops growing after 256 repeats of a token.
-    return jnp.take(self.table, tokens, axis=0, mode="clip")
+    vectors = jnp.take(constrain(self.table, "vocab", "embed"), tokens, axis=0, mode="clip")
+    return constrain(vectors, "rows", *[""] * (tokens.ndim - 1), "embed")
 
   def attend(self, x: jax.Array) -> jax.Array:
-    logits = matmul(x.reshape(-1, self.width), self.table, self.dtype, transpose_b=True)
-    return logits.reshape(*x.shape[:-1], self.size)
+    rows = constrain(x.reshape(-1, self.width), "rows", "embed")
+    logits = matmul(rows, constrain(self.table, "vocab", "embed"), self.dtype, transpose_b=True)
+    return constrain(logits, "rows", "vocab").reshape(*x.shape[:-1], self.size)
 
 
 class RMSNorm(nn.Module):

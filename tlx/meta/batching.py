@@ -6,6 +6,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
+from tlx.core import sharding
 from tlx.core.episodes import Episode
 from tlx.core.types import Context, LossOutput, Mean, Params
 from tlx.meta.base import Base
@@ -41,13 +42,13 @@ def curves(
   return _for_each(one, episodes)
 
 
-def episodes_at_once(tuned: int, frozen: int, available: int) -> int:
+def episodes_at_once(tuned: int, frozen: int, available: int, platform: str) -> int:
   """How many of a device's episodes to run side by side, from the counts of parameters.
 
   Each has its own copy of the tuned ones. On a CPU that pays only while the copies fit in the
   cache, or share the cost of reading many frozen weights.
   """
-  if jax.default_backend() == "cpu":
+  if platform == "cpu":
     most = max(_FITS_A_CACHE // tuned, min(frozen // (8 * tuned), _MOST_SHARING))
   else:
     most = _FITS_AN_ACCELERATOR // tuned
@@ -59,6 +60,6 @@ def episodes_at_once(tuned: int, frozen: int, available: int) -> int:
 def _for_each(function: Callable[[Episode, jax.Array], Any], episodes: Episode) -> Any:
   numbers = jnp.arange(len(jax.tree.leaves(episodes)[0]))
   if len(numbers) > 1:
-    return jax.vmap(function)(episodes, numbers)
+    return sharding.map_episodes(function, episodes, numbers)
   only = function(*jax.tree.map(lambda leaf: leaf[0], (episodes, numbers)))  # plain products
   return jax.tree.map(lambda leaf: leaf[None], only)

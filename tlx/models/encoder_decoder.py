@@ -45,17 +45,36 @@ class EncoderDecoder(nn.Module):
     Segments number the examples in a row from 1, with 0 for padding, so an attention mask will do
     for unpacked rows. A `key` turns dropout on.
     """
+    return self.logits(self.hidden(inputs, input_segments, targets, target_segments, key))
+
+  def hidden(
+    self,
+    inputs: jax.Array,
+    input_segments: jax.Array,
+    targets: jax.Array,
+    target_segments: jax.Array,
+    key: jax.Array | None = None,
+  ) -> jax.Array:
+    """The states [B, L, D] from which `logits` are made."""
     chex.assert_equal_shape([inputs, input_segments])
     chex.assert_equal_shape([targets, target_segments])
     seed = seed_from(key)
     memory = self.encode(inputs, input_segments, seed)
-    return self.logits(self.decode(memory, targets, target_segments, seed))
+    return self.decode(memory, targets, target_segments, seed)
 
   @nn.nowrap
   def logits_for(self, params: Params, batch: Batch, key: jax.Array | None = None) -> jax.Array:
     """The pure function of parameters and a batch."""
+    return self.logits_from(params, self.hidden_for(params, batch, key))
+
+  @nn.nowrap
+  def hidden_for(self, params: Params, batch: Batch, key: jax.Array | None = None) -> jax.Array:
     features = [batch[name] for name in ("inputs", "input_segments", "targets", "target_segments")]
-    return cast(jax.Array, self.apply({"params": params}, *features, key))
+    return cast(jax.Array, self.apply({"params": params}, *features, key, method="hidden"))
+
+  @nn.nowrap
+  def logits_from(self, params: Params, hidden: jax.Array) -> jax.Array:
+    return cast(jax.Array, self.apply({"params": params}, hidden, method="logits"))
 
   def encode(self, inputs_BM: jax.Array, segments_BM: jax.Array, seed: Seed = None) -> Memory:
     return Memory(self.encoder(self.embedding(inputs_BM), segments_BM, None, seed), segments_BM)

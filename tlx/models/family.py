@@ -16,6 +16,7 @@ class Execution:
   dropout: float = 0.0
   remat: bool = False
   scan: bool = False
+  fused: bool = False
 
   def __post_init__(self) -> None:
     require_share(dropout=self.dropout)

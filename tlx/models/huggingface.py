@@ -15,7 +15,8 @@ import safetensors.numpy
 from huggingface_hub.errors import HfHubHTTPError, HFValidationError, LocalEntryNotFoundError
 from tqdm import tqdm
 
-from tlx.core import selectors
+from tlx.core import hosts, paths, placing, selectors
+from tlx.core.cache import local_copy
 from tlx.core.errors import UserError, listing
 from tlx.core.fingerprints import checksum
 from tlx.core.types import Params
@@ -39,8 +40,10 @@ class _BarIfSlow(tqdm):
 
 def locate(name: str, *, weights: bool = True) -> Path:
   """The folder of a local or hub model. `owner/name@revision` pins a hub revision."""
-  if (folder := Path(name).expanduser()).is_dir():
-    return folder
+  if (folder := paths.as_path(name)).is_dir():
+    return local_copy(folder)
+  if paths.is_remote(name):
+    raise UserError(f"There is no model at {name}. Check the path, and your access to it.")
   repository, _, revision = name.partition("@")
   files = ["config.json", _USAGE, *tokenizer_lib.FILES]
   files += [_SINGLE, _INDEX, "model-*.safetensors"] if weights else []
@@ -118,10 +121,15 @@ class _Tensors:
       places |= dict.fromkeys(names, path)
     return places
 
-  def _get(self, name: str) -> np.ndarray:
+  def _get(self, name: str, index: placing.Index = ()) -> np.ndarray:
     # Opened anew each time, so that pages already copied do not stay mapped.
     with safetensors.safe_open(self._file_of[name], "numpy") as file:
-      return file.get_tensor(name)
+      is_whole = all(part == slice(None) for part in index)
+      return file.get_tensor(name) if is_whole else file.get_slice(name)[index]
+
+  def _shape(self, name: str) -> tuple[int, ...]:
+    with safetensors.safe_open(self._file_of[name], "numpy") as file:
+      return tuple(file.get_slice(name).get_shape())
 
   def is_separate(self, name: str, other: str) -> bool:
     if name not in self._file_of or other not in self._file_of:
@@ -147,18 +155,21 @@ class _Tensors:
         raise UserError(
           f"{self._name}: {copy} differs from {present[0]}, but its config.json ties them."
         )
-    array = self._get(present[0])
-    array = array.T if tensor.transposed else array
-    if array.shape != wanted.shape:
+    name = present[0]
+    if (shape := self._shape(name)[:: -1 if tensor.transposed else 1]) != wanted.shape:
       raise UserError(
-        f"{self._name}: {present[0]} has shape {array.shape}, and its config.json implies "
-        f"{wanted.shape}."
+        f"{self._name}: {name} has shape {shape}, and its config.json implies {wanted.shape}."
       )
-    return jax.device_put(array.astype(wanted.dtype, copy=False), wanted.sharding, may_alias=False)
+    if tensor.transposed:
+      return placing.from_parts(wanted, lambda index: self._get(name, index[::-1]).T)
+    return placing.from_parts(wanted, functools.partial(self._get, name))
 
 
-def export(model: Model, folder: Path, shard_bytes: int = 5 * 10**9) -> None:
-  """Writes a folder that `transformers` loads, holding one shard in host memory at a time."""
+def export(model: Model, folder: Path | None, shard_bytes: int = 5 * 10**9) -> None:
+  """Writes a folder that `transformers` loads, holding one shard in host memory at a time.
+
+  Hosts with no `folder` only give their parts of each weight.
+  """
   tokenizer, table = model.tokenizer, model.architecture.weight_table()
   config = model.architecture.to_hf()
   ids = {
@@ -173,14 +184,17 @@ def export(model: Model, folder: Path, shard_bytes: int = 5 * 10**9) -> None:
   params = selectors.flatten(model.params)
   shards = list(_group_by_size(params, shard_bytes))
   weight_map: dict[str, str] = {}
-  for number, paths in enumerate(shards, start=1):
+  for number, group in enumerate(shards, start=1):
     file = _SINGLE if len(shards) == 1 else f"model-{number:05}-of-{len(shards):05}.safetensors"
     tensors = {}
-    for path in paths:
-      array = np.asarray(params[path])
+    for path in group:
+      array = hosts.whole(params[path])
       tensors[table[path].name] = np.ascontiguousarray(array.T if table[path].transposed else array)
-    safetensors.numpy.save_file(tensors, folder / file, metadata={"format": "pt"})
+    if folder:
+      safetensors.numpy.save_file(tensors, folder / file, metadata={"format": "pt"})
     weight_map |= dict.fromkeys(tensors, file)
+  if folder is None:
+    return
   if len(shards) > 1:
     size = sum(leaf.nbytes for leaf in params.values())
     documents[_INDEX] = {"metadata": {"total_size": size}, "weight_map": weight_map}

@@ -65,7 +65,8 @@ class T5:
   def build(self, execution: Execution) -> EncoderDecoder:
     dropout, dtype = execution.dropout, execution.dtype
     norm = partial(RMSNorm, self.norm_epsilon)
-    attention = partial(Attention, self.width, self.heads, self.head_width, dropout, dtype)
+    sizes = (self.width, self.heads, self.head_width)
+    attention = partial(Attention, *sizes, dropout, dtype, execution.fused)
     mlp = partial(MLP, self.mlp_width, self.activation, self.gated, dropout, dtype)
 
     def stack(layers: int, causal: bool) -> Part:

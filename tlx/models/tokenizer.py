@@ -4,16 +4,16 @@ import functools
 import importlib.metadata
 import json
 import os
-import shutil
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 import numpy as np
 import tokenizers
 
-from tlx.core.cache import cache_dir, write_atomically
+from tlx.core.cache import cache_dir, local_copy
 from tlx.core.errors import UserError
 from tlx.core.fingerprints import describe_files, digest
+from tlx.core.paths import write_atomically
 from tlx.core.ragged import Ragged
 
 FILES = (
@@ -34,7 +34,8 @@ class Tokenizer:
   """
 
   def __init__(self, folder: Path, model_type: str = "t5") -> None:
-    self._files = [folder / name for name in FILES if (folder / name).exists()]
+    copy = local_copy(folder)
+    self._files = [copy / name for name in FILES if (copy / name).exists()]
     if not self._files:
       raise UserError(f"{folder} has no tokenizer. Copy the base model's tokenizer files into it.")
     key = digest(
@@ -42,7 +43,7 @@ class Tokenizer:
     )
     cached = cache_dir("tokenizers") / f"{key}.json"
     if not cached.exists():
-      write_atomically(cached, json.dumps(_build_with_transformers(folder, model_type)))
+      write_atomically(cached, json.dumps(_build_with_transformers(copy, model_type)))
     built = json.loads(cached.read_text(encoding="utf-8"))
     self._backend = tokenizers.Tokenizer.from_str(built["backend"])
     self.fingerprint = digest(built["backend"])
@@ -79,7 +80,7 @@ class Tokenizer:
   def save(self, folder: Path) -> None:
     """Saved with tidying off, since a tuned model must be able to write its targets exactly."""
     for path in self._files:
-      shutil.copyfile(path, folder / path.name)
+      (folder / path.name).write_bytes(path.read_bytes())
     if self._tidies:
       config = folder / "tokenizer_config.json"
       settings = json.loads(config.read_bytes()) | {"clean_up_tokenization_spaces": False}

@@ -42,14 +42,15 @@ class SpanCorruption:
       raise UserError(f"{self} needs a rate between 0 and 1 and a mean_span of at least 1.")
 
   def window(self, input_length: int) -> int:
-    def corrupted_length(length: int) -> int:
-      noise, spans = self._counts(length)
-      return length - noise + spans + 1
-
     length = max(input_length - 1, 2)
-    while corrupted_length(length + 1) <= input_length:
+    while self.lengths(length + 1)[0] <= input_length:
       length += 1
     return length
+
+  def lengths(self, window: int) -> tuple[int, int]:
+    """Of the inputs and targets. An objective that can say so lets a host skip others' text."""
+    noise, spans = self._counts(window)
+    return window - noise + spans + 1, noise + spans + 1
 
   def __call__(
     self, tokens_NL: np.ndarray, rng: np.random.Generator, tokenizer: Tokenizer

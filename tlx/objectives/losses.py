@@ -1,10 +1,18 @@
 """Losses over a network's outputs, for each example of a packed batch."""
 
+import math
+from collections.abc import Callable
+from typing import Any
+
 import jax
 import jax.numpy as jnp
 
+from tlx.core import sharding
 from tlx.core.types import Batch, Context, LossOutput, Mean, Params
 from tlx.models.encoder_decoder import EncoderDecoder
+
+MOST_LOGITS = 2**26
+"""That a device holds at once in training: 256 MiB, where all of them could take many GiB."""
 
 
 def cross_entropy(logits_V: jax.Array, targets: jax.Array) -> tuple[jax.Array, jax.Array]:
@@ -25,6 +33,22 @@ def per_example(values_BL: jax.Array, segments_BL: jax.Array) -> Mean:
   return Mean(total_BL, jax.vmap(by_segment)(jnp.ones_like(values_BL), segments_BL))
 
 
+def in_chunks(function: Callable[..., Any], chunks: int, *arrays_BL: jax.Array) -> Any:
+  """`function` on a few positions at a time. The backward pass computes each chunk again."""
+  if chunks <= 1:
+    return function(*arrays_BL)
+  rows, length = arrays_BL[0].shape[:2]
+  size = math.ceil(length / chunks)
+
+  def split(array: jax.Array) -> jax.Array:
+    array = jnp.pad(array, [(0, 0), (0, -length % size)] + [(0, 0)] * (array.ndim - 2))
+    return array.reshape(rows, -1, size, *array.shape[2:]).swapaxes(0, 1)
+
+  one = jax.checkpoint(lambda parts: function(*parts), prevent_cse=False)
+  results = jax.lax.map(one, list(map(split, arrays_BL)))
+  return jax.tree.map(lambda parts: parts.swapaxes(0, 1).reshape(rows, -1)[:, :length], results)
+
+
 def text_to_text(
   network: EncoderDecoder,
   params: Params,
@@ -35,11 +59,19 @@ def text_to_text(
   label_smoothing: float = 0.0,
 ) -> LossOutput:
   """Cross-entropy of each target token, plus T5's `z_loss` · log²Z, which keeps logits small."""
-  logits_BLV = network.logits_for(params, batch, context.key)
-  nats_BL, log_z_BL = cross_entropy(logits_BLV, batch["targets"])
-  loss_BL = nats_BL + z_loss * log_z_BL**2
-  if label_smoothing:
-    loss_BL += label_smoothing * (log_z_BL - logits_BLV.mean(axis=-1) - nats_BL)
+
+  def losses(hidden_BLD: jax.Array, targets_BL: jax.Array) -> tuple[jax.Array, jax.Array]:
+    logits_BLV = network.logits_from(params, hidden_BLD)
+    nats_BL, log_z_BL = cross_entropy(logits_BLV, targets_BL)
+    loss_BL = nats_BL + z_loss * log_z_BL**2
+    if label_smoothing:
+      loss_BL += label_smoothing * (log_z_BL - logits_BLV.mean(axis=-1) - nats_BL)
+    return loss_BL, nats_BL
+
+  hidden_BLD, targets_BL = network.hidden_for(params, batch, context.key), batch["targets"]
+  devices = mesh.size if (mesh := sharding.current_mesh()) else 1
+  chunks = math.ceil(targets_BL.size * network.vocab_size / devices / MOST_LOGITS)
+  loss_BL, nats_BL = in_chunks(losses, chunks, hidden_BLD, targets_BL)
   segments_BL = batch["target_segments"]
   metrics = {"cross_entropy": per_example(nats_BL, segments_BL)}
   return LossOutput(per_example(loss_BL, segments_BL), metrics, context.state)

@@ -5,13 +5,12 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
-import jax
 import numpy as np
 import safetensors
 import safetensors.numpy
 
-from tlx.core import selectors
-from tlx.core.cache import replacing
+from tlx.core import paths, placing, selectors
+from tlx.core.cache import local_copy
 from tlx.core.errors import UserError, listing
 from tlx.core.fingerprints import describe, digest
 from tlx.core.types import Params
@@ -23,18 +22,17 @@ ADAPTER = "adapter.safetensors"
 
 
 def write_adapter(folder: Path, record: Mapping[str, Any], trained: Params) -> None:
-  tensors = {path: np.asarray(leaf) for path, leaf in selectors.flatten(trained).items()}
+  tensors = selectors.flatten(trained)
   metadata = {"tlx": json.dumps(record), "tlx_digest": _digest(tensors)}
-  with replacing(folder / ADAPTER) as file:
-    file.write(safetensors.numpy.save(tensors, metadata))
+  paths.write_atomically(folder / ADAPTER, safetensors.numpy.save(tensors, metadata))
 
 
 def open_adapter(path: Path, open_model: Callable[[str], Origin], base: str | None = None) -> Saved:
   """`base` says where its base model is now, if that has moved."""
   try:
-    with safetensors.safe_open(path, "numpy") as file:
+    with safetensors.safe_open(copy := local_copy(path), "numpy") as file:
       metadata = file.metadata() or {}
-    record, tensors = json.loads(metadata["tlx"]), safetensors.numpy.load_file(path)
+    record, tensors = json.loads(metadata["tlx"]), safetensors.numpy.load_file(copy)
   except (KeyError, ValueError, OSError, safetensors.SafetensorError) as error:
     raise UserError(f"{path} is a file, and not an adapter of tlx's. Give a folder.") from error
   check_format(record["tlx_format_version"], path)
@@ -60,8 +58,9 @@ def open_adapter(path: Path, open_model: Callable[[str], Origin], base: str | No
     leaves = selectors.flatten(origin.read(abstract_params(origin.architecture, mesh))) | tensors
     if missing := shapes.keys() - leaves.keys():
       raise UserError(f"{path} lacks {listing(sorted(missing))}.")
-    placed = {name: jax.device_put(leaves[name], shape.sharding) for name, shape in shapes.items()}
-    return selectors.unflatten(placed)
+    for name in shapes.keys() & tensors.keys():
+      leaves[name] = placing.from_parts(shapes[name], tensors[name].__getitem__)
+    return selectors.unflatten({name: leaves[name] for name in shapes})
 
   return Saved(
     str(path),
@@ -74,7 +73,7 @@ def open_adapter(path: Path, open_model: Callable[[str], Origin], base: str | No
 
 def lasting_name(model: str) -> str:
   """One that does not depend on the working folder."""
-  path = Path(model).expanduser()
+  path = paths.as_path(model)
   return str(path.absolute()) if path.exists() else model
 
 

@@ -9,7 +9,7 @@ import jax
 import numpy as np
 from jax.sharding import Mesh
 
-from tlx.core import selectors, sharding
+from tlx.core import meshes, selectors, sharding
 from tlx.core.episodes import TEXT, Spec
 from tlx.core.selectors import Selector
 from tlx.core.types import Batch, Params
@@ -55,19 +55,19 @@ class Blueprint:
   @functools.cached_property
   def tuned(self) -> list[str]:
     """The paths of the parameters that a loss is a function of. The rest are frozen."""
-    own = self.own_shapes(sharding.make_mesh())
+    own = self.own_shapes(meshes.imagined())
     return list(selectors.flatten(jax.eval_shape(self._tuned, own, jax.random.key(0))))
 
-  def episodes_at_once(self, params: Params, available: int) -> int:
+  def episodes_at_once(self, params: Params, available: int, mesh: Mesh) -> int:
     tuned, frozen = map(selectors.count, selectors.split(params, self.tuned))
-    return batching.episodes_at_once(tuned, frozen, available)
+    return batching.episodes_at_once(tuned, frozen, available, meshes.device_of(mesh).platform)
 
   def weights(self, params: Params) -> Params:
     return self.tuner.weights(params) if self.tuner else params
 
   def merged(self, params: Params) -> Params:
     """The network's own parameters, with the tuner's folded in."""
-    own = selectors.flatten(self.own_shapes(sharding.make_mesh()))
+    own = selectors.flatten(self.own_shapes(meshes.imagined()))
     leaves = selectors.flatten(self.tuner.merged(params) if self.tuner else params)
     return selectors.unflatten({path: leaves[path] for path in own})
 
@@ -114,7 +114,7 @@ class Blueprint:
     if self.reads_text and not self._pools_text:
       return 0
     run = functools.partial(self._run, Execution(), key=None, reference=None)
-    return jax.eval_shape(run, self.own_shapes(sharding.make_mesh()), self._one_example()).shape[1]
+    return jax.eval_shape(run, self.own_shapes(meshes.imagined()), self._one_example()).shape[1]
 
   def _one_example(self) -> Batch:
     assert self.spec

@@ -12,7 +12,7 @@ import numpy as np
 from jax.sharding import Mesh
 
 from tlx import inference
-from tlx.core import selectors, sharding
+from tlx.core import hosts, placing, selectors, sharding
 from tlx.core.checks import require_at_least
 from tlx.core.episodes import CLASSES, TEXT, Episode
 from tlx.core.errors import RunError, UserError
@@ -31,6 +31,7 @@ from tlx.models.model import build_network
 from tlx.runs import supports
 from tlx.runs.blueprint import Blueprint
 from tlx.runs.saved import Saved
+from tlx.training.nans import first_non_finite
 
 MAX_SUPPORT, _EPISODES_AT_ONCE, _ARRAYS_AT_ONCE = 2048, 24, 1024
 TASK = "task"
@@ -109,11 +110,12 @@ class FewShotModel:
     if sampler.split != "train":
       refuse_shared_classes(("Training", own.classes), ("evaluation", spec.classes))
     model, shards = self._with_outputs(spec.outputs), sharding.row_shards(self.mesh)
-    at_once = shards * self.blueprint.episodes_at_once(self.params, _EPISODES_AT_ONCE)
+    at_once = shards * self.blueprint.episodes_at_once(self.params, _EPISODES_AT_ONCE, self.mesh)
 
-    def curves(batch: Episode) -> dict[str, jax.Array]:
-      placed = sharding.shard_rows(self.mesh, batch)
-      return _curves(model.blueprint, self.execution, model.params, placed)
+    def curves(batch: Episode) -> dict[str, np.ndarray]:
+      placed = placing.place_rows(self.mesh, batch)
+      scores = _curves(self.mesh, model.blueprint, self.execution, model.params, placed)
+      return jax.tree.map(hosts.whole, scores)
 
     results = score_episodes(curves, sampler, count, at_once)
     return results | {"transductive": float(self.blueprint.transductive)}
@@ -146,7 +148,7 @@ class FewShotModel:
       others = self._encode(unlabelled)
       support = {**support, "unlabelled": make_batch(others, np.arange(len(others)), rows)}
     state = _adapt(model.blueprint, self.execution, model.params, support)
-    if not all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(state)):
+    if first_non_finite(state):
       raise RunError("Adapting gave numbers that are not finite. Train with a lower inner rate.")
     return dataclasses.replace(model, usage=usage, support=support, state=state)
 
@@ -162,7 +164,7 @@ class FewShotModel:
       computed = _predict(
         self.blueprint, self.execution, self.params, self.state, self.support, batch
       )
-      outputs_NC[indices] = np.asarray(computed)[: len(indices)]
+      outputs_NC[indices] = hosts.whole(computed)[: len(indices)]
     return outputs_NC
 
   def predict(self, inputs: Any) -> list[Any]:
@@ -256,7 +258,7 @@ def _parts(
   )
 
 
-@functools.partial(jax.jit, static_argnums=(0, 1))
+@sharding.jit_on_mesh(static_argnums=(0, 1))
 def _curves(blueprint: Blueprint, execution: Execution, params: Params, episodes: Episode) -> Any:
   return batching.curves(*_parts(blueprint, execution, params), episodes)
 

@@ -1,22 +1,21 @@
 """The run folder."""
 
 import contextlib
-import fcntl
 import functools
 import json
 import logging
-import os
-import shutil
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from tlx.core import selectors
-from tlx.core.cache import PARTIAL, write_atomically
+import jax
+
+from tlx.core import hosts, paths, selectors
 from tlx.core.errors import UserError, listing
-from tlx.core.types import Params
+from tlx.core.types import Params, Place
 from tlx.models import Tokenizer
-from tlx.runs.adapters import write_adapter
+from tlx.runs.adapters import ADAPTER, write_adapter
+from tlx.runs.locks import LOCK, locked
 from tlx.runs.saved import Saved
 from tlx.training.checkpoints import Checkpoints, check_format
 
@@ -26,29 +25,21 @@ RECORD, RESULTS = "run.json", "results.json"
 
 def refuse_unless_empty(folder: Path, advice: str) -> None:
   """What a killed write of tlx's own left behind does not count."""
-  if folder.exists() and (
-    not folder.is_dir() or any(not path.name.endswith(PARTIAL) for path in folder.iterdir())
-  ):
+  others = [name for name in paths.names_in(folder) if not name.endswith((paths.PARTIAL, LOCK))]
+  if others or folder.is_file():
     raise UserError(f"{folder} holds something else, which is left as it is. {advice}")
 
 
-def make_folder(folder: Path) -> None:
-  try:
-    folder.mkdir(parents=True, exist_ok=True)
-  except OSError as error:
-    raise UserError(f"Cannot make {folder}: {error.strerror}. Choose another place.") from error
-
-
 class RunFolder:
-  def __init__(self, path: Path) -> None:
-    self.path = path
+  def __init__(self, place: Place) -> None:
+    self.path = paths.as_path(place)
 
   def record(self) -> dict[str, Any] | None:
     """What `run.json` says, if this is a run."""
     try:
       record = json.loads((self.path / RECORD).read_bytes())
       version = record["tlx_format_version"]
-    except (OSError, ValueError, KeyError, TypeError):
+    except (FileNotFoundError, NotADirectoryError, ValueError, KeyError, TypeError):
       return None
     check_format(version, self.path)
     return record
@@ -62,21 +53,40 @@ class RunFolder:
     self, record: Mapping[str, Any], tokenizer: Tokenizer | None, identity: Mapping[str, Any]
   ) -> Iterator[None]:
     """Locks the folder, and makes it this run's or checks that it is."""
-    make_folder(self.path)
-    lock = os.open(self.path, os.O_RDONLY)
-    try:
-      try:
-        fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-      except BlockingIOError as error:
-        raise UserError(f"Another run is writing {self.path}. Stop it, or wait.") from error
+
+    def make() -> None:
       self.refuse_if_foreign()
+      paths.make_folder(self.path)
+
+    def check_or_begin() -> None:
       if (found := self.record()) and self.checkpoints().any_saved():
-        self._refuse_changes(found["identity"], json.loads(json.dumps(identity)))
+        if changes := differences(found["identity"], identity):
+          raise UserError(
+            f"{self.path} holds a run with other settings or data: {changes}. To resume it, undo "
+            "that. To start afresh, choose a new folder."
+          )
       else:  # with nothing saved there is nothing to lose, and the user may be mending a setting
         self._begin({**record, "identity": identity}, tokenizer)
+
+    hosts.on_leader("folder", make)
+    with locked(self.path):
+      hosts.on_leader("folder", check_or_begin)
       yield
-    finally:
-      os.close(lock)
+
+  def results(self) -> dict[str, float] | None:
+    """If the run has finished."""
+    path = self.path / RESULTS
+    return hosts.on_leader(
+      "folder", lambda: json.loads(path.read_bytes()) if path.exists() else None
+    )
+
+  def resume(self, config: str | None, is_extended: bool) -> None:
+    """Saves the configuration, and drops what further steps will make wrong."""
+    if hosts.is_leader():
+      for outdated in (RESULTS, ADAPTER) if is_extended else ():
+        paths.remove(self.path / outdated)
+      if config:
+        paths.write_atomically(self.path / "config.gin", config)
 
   def checkpoints(self, keep: int = 2) -> Checkpoints:
     return Checkpoints(self.path / "checkpoints", keep)
@@ -102,27 +112,31 @@ class RunFolder:
 
   def finish(self, results: Mapping[str, float], trained: Params) -> None:
     """Writes the adapter, if the run has a frozen base, and then the results."""
-    if (record := self.record()) and record.get("base"):
-      del record["identity"]
-      write_adapter(self.path, record, trained)
-    write_atomically(self.path / RESULTS, json.dumps(results, indent=2) + "\n")
+    record = hosts.on_leader("folder", self.record) or {}
+    tensors = jax.tree.map(hosts.whole, trained) if record.get("base") else None
+
+    def write() -> None:
+      if tensors is not None:
+        del record["identity"]
+        write_adapter(self.path, record, tensors)
+      paths.write_atomically(self.path / RESULTS, json.dumps(results, indent=2) + "\n")
+
+    hosts.on_leader("folder", write)
 
   def _begin(self, record: Mapping[str, Any], tokenizer: Tokenizer | None) -> None:
-    write_atomically(self.path / RECORD, json.dumps(record, indent=2) + "\n")
-    shutil.rmtree(self.path / "tokenizer", ignore_errors=True)
+    paths.write_atomically(self.path / RECORD, json.dumps(record, indent=2) + "\n")
+    paths.remove(self.path / "tokenizer")
     if tokenizer:
-      make_folder(self.path / "tokenizer")
+      paths.make_folder(self.path / "tokenizer")
       tokenizer.save(self.path / "tokenizer")
 
-  def _refuse_changes(self, saved: dict[str, Any], wanted: dict[str, Any]) -> None:
-    old, new = selectors.flatten(saved), selectors.flatten(wanted)
-    changes = [
-      f"{name} was {old.get(name)!r:.40} and is now {new.get(name)!r:.40}"
-      for name in sorted(old.keys() | new.keys())
-      if old.get(name) != new.get(name)
-    ]
-    if changes:
-      raise UserError(
-        f"{self.path} holds a run with other settings or data: {listing(changes, 4)}. To resume "
-        "it, undo that. To start afresh, choose a new folder."
-      )
+
+def differences(before: Mapping[str, Any], after: Mapping[str, Any]) -> str:
+  """Between two sets of settings, in words."""
+  old, new = (selectors.flatten(json.loads(json.dumps(each))) for each in (before, after))
+  changes = [
+    f"{name} was {old.get(name)!r:.40} and is now {new.get(name)!r:.40}"
+    for name in sorted(old.keys() | new.keys())
+    if old.get(name) != new.get(name)
+  ]
+  return listing(changes, 4)

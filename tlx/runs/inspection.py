@@ -1,6 +1,5 @@
 """What a run would train on, shown without training."""
 
-import collections
 from dataclasses import dataclass
 from typing import cast
 
@@ -107,22 +106,20 @@ def _packed_batches(
   job: TextJob, examples: int
 ) -> tuple[list[tuple[int, int, int]], float, dict[str, TaskFacts]]:
   batches, tokenizer = job.batches, job.origin.tokenizer
-  tokens: collections.Counter[str] = collections.Counter()
   real = room = 0
   for step in batches.planning_steps:
-    for name, part in batches.examples_by_task(step).items():
-      tokens[name] += len(part.inputs.values) + len(part.targets.values)
     batch = batches(step)
-    real, room = real + real_tokens(batch), room + batch["inputs"].size + batch["targets"].size
+    real, room = real + int(real_tokens(batch)), room + batch["inputs"].size + batch["targets"].size
 
   tasks = {}
-  for name, split in batches.splits.items():
+  counts = batches.counts(batches.planning_steps.stop)
+  for (name, split), count in zip(batches.splits.items(), counts, strict=True):
     shown = split.shuffled(0, max(examples, 1)).take(np.arange(examples))
     texts = [tokenizer.decode(side, special_tokens=True) for side in shown]
     tasks[name] = TaskFacts(
       examples=split.size,
       example_share=batches.shares[name],
-      token_share=tokens[name] / tokens.total(),
+      token_share=int(split.stretch(0, count).lengths.sum()) / real if count else 0.0,
       epochs=job.steps * batches.batch_size * batches.shares[name] / split.size,
       truncated=split.truncated,
       unknown_share=split.unknown_share,

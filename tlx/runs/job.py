@@ -3,45 +3,48 @@
 import abc
 import dataclasses
 import functools
-import json
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import jax
+import numpy as np
 from jax.sharding import Mesh
 
-from tlx.core import selectors, sharding
-from tlx.core.cache import keep_compiled_programs, write_atomically
+from tlx.core import devices, hosts, meshes, placing, selectors, sharding
+from tlx.core.cache import keep_compiled_programs
 from tlx.core.errors import UserError, suggest
 from tlx.core.fingerprints import describe, digest
 from tlx.core.types import Batch, Context, LossOutput, Params
 from tlx.data import worker
 from tlx.models import Execution, Tokenizer, Usage
 from tlx.models.model import Origin, from_scratch
-from tlx.runs.adapters import ADAPTER, lasting_name
+from tlx.runs.adapters import lasting_name
 from tlx.runs.blueprint import Blueprint
-from tlx.runs.folder import RESULTS, RunFolder
+from tlx.runs.folder import RunFolder, differences
 from tlx.runs.opening import open_model, open_tokenizer
 from tlx.runs.run import Run, default_optimizer
 from tlx.runs.saved import make_record
 from tlx.training import GradientLearner, Loop, TrainState
 from tlx.training.checkpoints import Checkpoints, Progress
-from tlx.training.reporting import reporter, summarise
+from tlx.training.reporting import reporting, summarise
+from tlx.training.stepper import Stepper
+from tlx.training.stopping import noting_sigterm
 
 _log = logging.getLogger(__name__)
 
 _MAY_CHANGE = {"steps", "epochs", "mesh", "remat", "scan_layers", "debug_nans", "callbacks"}
 _MAY_CHANGE |= {"log_every", "checkpoint_every", "keep_checkpoints"}
+_MAY_CHANGE |= {"fused_attention", "profile", "peak_teraflops"}
 _EVALUATION = {"eval_every", "eval_examples", "decoding"}  # may change unless they pick the best
 _KNOWN_BY_CONTENT = {"data", "model", "from_scratch", "architecture", "network"}
 
 
-def find_origin(run: Run) -> Origin:
+def find_origin(run: Run, mesh: Mesh) -> Origin:
   if run.architecture:
     return from_scratch(run.architecture, open_tokenizer(run.model), run.seed)
-  base = open_model(run.model)
+  base = open_model(run.model, weights=not (run.from_scratch or meshes.is_imagined(mesh)))
   return from_scratch(base.architecture, base.tokenizer, run.seed) if run.from_scratch else base
 
 
@@ -56,18 +59,23 @@ class Job(abc.ABC):
   execution: Execution
   usage: Usage
   steps: int
+  rows: int  # of a batch, before any padding for the mesh
   microbatches: int
   units = ("tokens", "examples")  # what is counted, and what a batch is made of
 
   def __init__(self, run: Run, mesh: Mesh) -> None:
     keep_compiled_programs()
+    if run.debug_nans and hosts.count() > 1:
+      raise UserError("debug_nans needs one host. The run can resume on one, from its checkpoint.")
     self.run, self.mesh = run, mesh
 
   @abc.abstractmethod
-  def batch(self, step: int) -> Batch: ...
+  def batch(self, step: int, rows: np.ndarray | None = None) -> Batch:
+    """All of its rows, or only these. Any beyond the last are padding."""
 
   @abc.abstractmethod
-  def count(self, batch: Batch) -> int: ...
+  def count(self, batch: Batch) -> Any:
+    """Its tokens. This runs on the devices."""
 
   @abc.abstractmethod
   def loss(self, trainable: Params, batch: Batch, context: Context) -> LossOutput: ...
@@ -114,7 +122,7 @@ class Job(abc.ABC):
     shapes = jax.eval_shape(self.learner.init, self.abstract_params)
     self.abstract_state = sharding.placed_like(self.mesh, shapes, self.abstract_params)
     context = Context(jax.random.key(0), shapes.step, shapes.frozen)
-    jax.eval_shape(self.loss, shapes.trainable, self.batch(0), context)
+    jax.eval_shape(self.loss, shapes.trainable, self.batch(0, np.arange(1)), context)
     jax.eval_shape(self._learning_rate, 0)
 
   def train(
@@ -125,32 +133,48 @@ class Job(abc.ABC):
     `config` is saved as `config.gin`. `other_settings` must stay the same for a run to resume.
     """
     folder, record = RunFolder(out), self._record()
-    state = None if folder.record() else self.first_state()
-    with folder.claim(record, self.tokenizer, {**self._identity(), **(other_settings or {})}):
+    identity = {**self._identity(), **(other_settings or {})}
+    self._require_hosts_alike(identity)
+    state = None if hosts.on_leader("folder", folder.record) else self.first_state()
+    with folder.claim(record, self.tokenizer, identity):
       checkpoints = folder.checkpoints(self.run.keep_checkpoints)
-      if progress := checkpoints.recover():
-        state, progress = self._resume(out, checkpoints, progress)
-      else:
-        state, progress = state or self.first_state(), Progress(self.steps)
-      if progress.step < self.steps:
-        for outdated in (RESULTS, ADAPTER):
-          (out / outdated).unlink(missing_ok=True)
-      elif (out / RESULTS).exists() and not self.contents()[1]:  # nothing to do, and scores to keep
-        return json.loads((out / RESULTS).read_bytes())
-      if config:
-        write_atomically(out / "config.gin", config)
-      self.announce()
-      with reporter(out, progress.step, self.steps, self.units[0]) as report:
-        state, progress = self._loop(checkpoints).run(state, progress, report)
+      with noting_sigterm() as asked_to_stop:
+        if progress := checkpoints.recover():
+          state, progress = self._resume(out, checkpoints, progress)
+        else:
+          state, progress = state or self.first_state(), Progress(self.steps)
+        if progress.step >= self.steps and not self.contents()[1] and (kept := folder.results()):
+          return kept  # there is nothing to do, and nothing to score on
+        folder.resume(config, is_extended=progress.step < self.steps)
+        self.announce()
+        with reporting(out, progress.step, self.steps, self.units[0]) as reporter:
+          state, progress = self._loop(checkpoints, asked_to_stop).run(state, progress, reporter)
       params, state = state.params, None  # frees the optimiser's memory for evaluation
       step, params = self._chosen(params, progress, checkpoints)
-      results = self.evaluate(params)
+      results = self._agreed_scores(params)
       if results:
         _log.info("Results at step %d: %s", step, summarise(results))
       worker.stop()
       results |= {"step": step}
       folder.finish(results, selectors.split(params, self.blueprint.tuned)[0])
     return results
+
+  def stepper(self) -> Stepper:
+    return Stepper(self.learner, self.own_batch, self.count, self.mesh, self.abstract_state)
+
+  def own_batch(self, step: int) -> Batch:
+    return self.batch(step, placing.own_rows(self.mesh, self.rows, self.microbatches))
+
+  def batch_shapes(self, mesh: Mesh) -> Batch:
+    """Of the first global batch, padded for `mesh`."""
+    rows = placing.padded_rows(mesh, self.rows, self.microbatches)
+    return jax.tree.map(
+      lambda row: jax.ShapeDtypeStruct((rows, *row.shape[1:]), row.dtype),
+      self.batch(0, np.arange(1)),
+    )
+
+  def state_shapes(self, mesh: Mesh) -> TrainState:
+    return sharding.placed_like(mesh, self.abstract_state, self.blueprint.own_shapes(mesh))
 
   def first_state(self) -> TrainState:
     _log.info("Weights: %s", self.weights_from)
@@ -175,9 +199,10 @@ class Job(abc.ABC):
   def announce(self) -> None:
     trained = selectors.count(self.abstract_state.trainable)
     _log.info(
-      "Training %s parameters for %d steps of %d %s, in %s on %d × %s",
+      "Training %s parameters for %d steps of %d %s, in %s on %d × %s%s",
       *(f"{trained:,}", self.steps, self.run.batch_size, self.units[1], self.execution.dtype),
-      *(self.mesh.size, self.mesh.devices.flat[0].device_kind),
+      *(self.mesh.size, meshes.device_of(self.mesh).device_kind),
+      f" ({meshes.describe(self.mesh)})" if self.mesh.size > 1 else "",
     )
 
   @property
@@ -229,26 +254,51 @@ class Job(abc.ABC):
     identity["data"], held_out = self.contents()
     return identity | ({"held_out": held_out} if self.run.keep_best else {})
 
-  def _loop(self, checkpoints: Checkpoints) -> Loop:
+  def _require_hosts_alike(self, identity: Mapping[str, Any]) -> None:
+    """Hosts that differ would hang, or train on a batch that is nobody's."""
+    if hosts.count() == 1:
+      return
+    free = {name: getattr(self.run, name) for name in (_MAY_CHANGE | _EVALUATION) - {"callbacks"}}
+    own = describe(free) | identity
+    leaders = hosts.on_leader("settings", lambda: own)
+
+    def compare() -> None:
+      if changes := differences(leaders, own):
+        raise UserError(
+          f"This host's run differs from host 0's: {changes}. Give all hosts the same command, "
+          "or keep each by itself with --processes 1."
+        )
+
+    hosts.together("settings", compare)
+
+  def _agreed_scores(self, params: Params) -> dict[str, float]:
+    """The leader's, so that all hosts pick the same best step whatever a user's metric does."""
+    results = self.evaluate(params)
+    return hosts.on_leader("scores", lambda: results)
+
+  def _loop(self, checkpoints: Checkpoints, asked_to_stop: Callable[[], bool]) -> Loop:
     run = self.run
+    peak = run.peak_teraflops or devices.peak_teraflops(meshes.device_of(self.mesh).device_kind)
     return Loop(
       self.learner,
-      self.batch,
+      self.own_batch,
       self.count,
       self.mesh,
       checkpoints,
       self.steps,
       seed=run.seed,
-      row_multiple=self.microbatches,
       log_every=run.log_every,
       observe=self._observe,
       checkpoint_every=run.checkpoint_every,
-      evaluate=self.evaluate,
+      evaluate=self._agreed_scores,
       eval_every=run.eval_every,
       keep_best=run.keep_best,
       lower_is_better=run.lower_is_better,
       patience=run.patience,
       debug_nans=run.debug_nans,
+      asked_to_stop=asked_to_stop,
+      peak_flops=peak and peak * 1e12 * self.mesh.size,
+      profile=run.profile,
     )
 
   def _observe(self, step: int, params: Params) -> dict[str, float]:
@@ -266,6 +316,7 @@ class Job(abc.ABC):
   ) -> tuple[int, Params]:
     """The best step and its parameters if the run keeps one, or else the last."""
     best = progress.best_step
-    if best in checkpoints.steps() and best != progress.step and checkpoints.keep_if_whole(best):
+    saved = hosts.on_leader("folder", checkpoints.steps)
+    if best in saved and best != progress.step and checkpoints.keep_if_whole(best):
       return best, checkpoints.params(best, self.abstract_params)
     return progress.step, params

@@ -5,8 +5,9 @@ from typing import Any
 
 import jax
 import numpy as np
+from jax.sharding import Mesh
 
-from tlx.core import selectors, sharding
+from tlx.core import meshes, placing, selectors, sharding
 from tlx.core.episodes import VALUES
 from tlx.core.errors import UserError
 from tlx.core.precision import resolve_dtype
@@ -24,12 +25,14 @@ DEFAULT_STEPS = 500
 
 
 class MetaJob(Job):
-  def __init__(self, run: Run) -> None:
+  def __init__(self, run: Run, mesh: Mesh | None = None) -> None:
     is_small = run.network and not run.mesh
-    mesh = sharding.mesh_of_cores(run.batch_size) if is_small else sharding.make_mesh(run.mesh)
+    mesh = mesh or (
+      meshes.mesh_of_cores(run.batch_size) if is_small else meshes.make_mesh(run.mesh)
+    )
     super().__init__(run, mesh)
     assert isinstance(run.data, Episodes) and run.method
-    self.method, self.origin = run.method, None if run.network else find_origin(run)
+    self.method, self.origin = run.method, None if run.network else find_origin(run, mesh)
     lengths = Lengths(run.input_length, run.target_length)
     layout = Layout(self.tokenizer, lengths, run.method.row_multiple)
     if (train := run.data.open("train", layout)) is None:
@@ -46,28 +49,32 @@ class MetaJob(Job):
     )
     # bfloat16 would round a regression's inputs to three digits.
     is_precise = run.dtype == "auto" and train.spec.kind == VALUES
-    dtype = "float32" if is_precise else resolve_dtype(run.dtype)
+    dtype = "float32" if is_precise else resolve_dtype(run.dtype, mesh)
     self.execution = Execution(dtype, run.dropout, run.remat, run.scan_layers)
     self.usage = Usage(train.template, input_length=run.input_length)
-    self.steps = run.steps or DEFAULT_STEPS
+    self.steps, self.rows = run.steps or DEFAULT_STEPS, run.batch_size
     self.units = ("tokens" if self.origin else "examples", "episodes")
 
     shapes = self.blueprint.shapes(self.mesh)
     each_device = math.ceil(run.batch_size / sharding.row_shards(self.mesh))
-    at_once = self.blueprint.episodes_at_once(shapes, each_device)
+    at_once = self.blueprint.episodes_at_once(shapes, each_device, mesh)
     self.microbatches = run.microbatches or each_device // at_once
     tuned, _ = selectors.split(shapes, self.blueprint.tuned)
     learnt = list(selectors.flatten(selectors.split(tuned, run.method.learnt)[0]))
-    self.assemble(learnt, apart=1 < mesh.size == mesh.shape["data"])
+    self.assemble(
+      learnt, apart=1 < mesh.size == mesh.shape["data"] and not meshes.is_imagined(mesh)
+    )
 
-  def batch(self, step: int) -> Batch:
-    size = self.run.batch_size
-    return self.sampler.batch(self.run.seed, range(step * size, (step + 1) * size))
+  def batch(self, step: int, rows: np.ndarray | None = None) -> Batch:
+    rows = np.arange(self.rows) if rows is None else rows
+    real = (step * self.rows + rows[rows < self.rows]).tolist()
+    episodes = self.sampler.batch(self.run.seed, real or [0])  # a host may have only padding
+    return jax.tree.map(lambda array: placing.pad_to(array[: len(real)], rows.shape), episodes)
 
-  def count(self, batch: Batch) -> int:
+  def count(self, batch: Batch) -> Any:
     ends = ("_segments",) if self.origin else ("weights",)
     leaves = selectors.flatten(dict(batch))
-    return sum(int(np.count_nonzero(leaves[path])) for path in leaves if path.endswith(ends))
+    return sum((leaves[path] != 0).sum() for path in leaves if path.endswith(ends))
 
   def loss(self, trainable: Params, batch: Batch, context: Context) -> LossOutput:
     tuned, frozen = selectors.split(

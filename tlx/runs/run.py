@@ -23,7 +23,7 @@ from tlx.tuning import Tuner
 Callback = Callable[[int, Any], Mapping[str, float] | None]
 """Called with the step and the model at each logged row, to which its numbers are added."""
 
-_NOT_FOR_EPISODES = ("epochs", "rows", "loss", "decoding")
+_NOT_FOR_EPISODES = ("epochs", "rows", "loss", "decoding", "fused_attention")
 _ONLY_FOR_EPISODES = ("method", "network", "transductive")
 _NOT_FOR_ARRAYS = ["model", "from_scratch", "architecture", "input_length", "target_length"]
 _NOT_FOR_ARRAYS += ["dropout", "remat", "scan_layers"]
@@ -68,6 +68,7 @@ class Run:
   microbatches: int | None = None
   remat: bool = False
   scan_layers: bool = False
+  fused_attention: bool | None = None  # by default, with the built-in loss
   mesh: Mapping[str, int] | None = None
 
   eval_every: int | None = None
@@ -82,6 +83,8 @@ class Run:
   keep_checkpoints: int = 2
   callbacks: Sequence[Callback] = ()
   debug_nans: bool = False
+  profile: bool = False
+  peak_teraflops: float | None = None  # of one device, for `mfu`
 
   def __post_init__(self) -> None:
     check_fields(self)
@@ -92,6 +95,7 @@ class Run:
     require_at_least(2, target_length=self.target_length)
     require_seed(self.seed)
     require_positive(epochs=self.epochs, learning_rate=self.learning_rate, clip_norm=self.clip_norm)
+    require_positive(peak_teraflops=self.peak_teraflops)
     self._refuse_settings_of_other_kinds()
     if self.trainable is not None and not self.trainable:
       raise UserError("trainable selects nothing. Give at least one pattern.")

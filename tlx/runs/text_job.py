@@ -1,11 +1,16 @@
 """Trains a text model on a task or a mixture."""
 
 import dataclasses
+import inspect
 import logging
 import math
 from typing import Any
 
-from tlx.core import selectors, sharding
+import numpy as np
+from jax.sharding import Mesh
+
+from tlx import objectives
+from tlx.core import meshes, selectors, sharding
 from tlx.core.precision import resolve_dtype
 from tlx.core.types import Batch, Context, LossOutput, Params
 from tlx.data import Batches, Lengths, Mixture, Task
@@ -26,11 +31,15 @@ DEFAULT_EPOCHS, MIN_DEFAULT_STEPS = 3, 100
 class TextJob(Job):
   origin: Origin
 
-  def __init__(self, run: Run) -> None:
-    super().__init__(run, sharding.make_mesh(run.mesh))
+  def __init__(self, run: Run, mesh: Mesh | None = None) -> None:
+    super().__init__(run, mesh or meshes.make_mesh(run.mesh))
     assert isinstance(run.data, Task | Mixture)
-    self.origin, self.mixture = find_origin(run), as_mixture(run.data)
-    self.execution = Execution(resolve_dtype(run.dtype), run.dropout, run.remat, run.scan_layers)
+    self.origin, self.mixture = find_origin(run, self.mesh), as_mixture(run.data)
+    # A user's own loss may take second derivatives, which no fused kernel has.
+    is_first_order = inspect.unwrap(run.loss) is objectives.text_to_text
+    fused = is_first_order if run.fused_attention is None else run.fused_attention
+    dtype = resolve_dtype(run.dtype, self.mesh)
+    self.execution = Execution(dtype, run.dropout, run.remat, run.scan_layers, fused)
     self.microbatches, lengths = run.microbatches or 1, Lengths(run.input_length, run.target_length)
     self.batches = Batches(
       self.mixture,
@@ -50,12 +59,13 @@ class TextJob(Job):
     }
     self.blueprint = Blueprint(self.origin.architecture, run.tuner, run.trainable)
     self.usage, self.steps = self._usage(), run.steps or self._default_steps()
+    self.rows = self.batches.packer.rows
     self.assemble(self.blueprint.tuned)
 
-  def batch(self, step: int) -> Batch:
-    return self.batches(step)
+  def batch(self, step: int, rows: np.ndarray | None = None) -> Batch:
+    return self.batches(step, rows)
 
-  def count(self, batch: Batch) -> int:
+  def count(self, batch: Batch) -> Any:
     return real_tokens(batch)
 
   def loss(self, trainable: Params, batch: Batch, context: Context) -> LossOutput:
@@ -78,11 +88,10 @@ class TextJob(Job):
 
   def announce(self) -> None:
     super().announce()
-    rows, parts = self.batches.packer.rows, sharding.row_shards(self.mesh) * self.microbatches
-    if rows % parts:
+    if self.rows % (parts := sharding.row_shards(self.mesh) * self.microbatches):
       _log.warning(
         "Batches have %d rows, padded to split %d ways. Set Run.rows to a multiple of that.",
-        *(rows, parts),
+        *(self.rows, parts),
       )
 
   def _usage(self) -> Usage:

@@ -8,9 +8,8 @@ import jax.numpy as jnp
 import optax
 from jax.sharding import Mesh, PartitionSpec
 
-from tlx.core import selectors
+from tlx.core import selectors, sharding
 from tlx.core.precision import sum_of_squares
-from tlx.core.sharding import BATCH_AXES
 from tlx.core.types import Batch, Context, Loss, Mean, Params
 
 Metrics = dict[str, Mean]
@@ -74,18 +73,20 @@ class GradientLearner:
     return optax.tree.scale(1 / jnp.where(weight > 0, weight, 1), grads), metrics, model_state
 
   def _sums_apart(self, state: TrainState, batch: Batch, key: jax.Array | None) -> Any:
-    def own_sums(state: TrainState, rows: Batch, key: jax.Array | None) -> Any:
-      own_key = Context(key).fold(jax.lax.axis_index(BATCH_AXES)).key
-      grads, metrics, model_state = self._sums(state, rows, own_key)
-      return *jax.lax.psum((grads, metrics), BATCH_AXES), model_state
+    axes = sharding.RULES["rows"]
 
-    whole, by_rows = PartitionSpec(), PartitionSpec(BATCH_AXES)
+    def own_sums(state: TrainState, rows: Batch, key: jax.Array | None) -> Any:
+      own_key = Context(key).fold(jax.lax.axis_index(axes)).key
+      with sharding.laid_out(None):
+        grads, metrics, model_state = self._sums(state, rows, own_key)
+      return *jax.lax.psum((grads, metrics), axes), model_state
+
+    whole, by_rows = PartitionSpec(), PartitionSpec(axes)
     return jax.shard_map(
       own_sums, mesh=self.apart, in_specs=(whole, by_rows, whole), out_specs=whole, check_vma=False
     )(state, batch, key)
 
   def _sums(self, state: TrainState, batch: Batch, key: jax.Array | None) -> Any:
-
     def summed_loss(trainable: Params, part: Batch, context: Context) -> tuple[jax.Array, Any]:
       output = self.loss(trainable, part, context)
       sums = jax.tree.map(jnp.sum, {**output.metrics, "loss": output.loss})

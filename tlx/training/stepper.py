@@ -12,34 +12,38 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.sharding import Mesh
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-from tlx.core import sharding
+from tlx.core import hosts, placing, programs, sharding
 from tlx.core.types import Batch
 from tlx.training.learner import Learner, Metrics, TrainState
 
-_MAX_STEPS, _MAX_SECONDS = 10, 10.0  # of one call, so that Ctrl-C and the log stay prompt
+_MAX_STEPS, _MAX_SECONDS = 10, 10.0  # of one call, so that signals and the log stay prompt
 
 
 class Taken(NamedTuple):
-  batch: Batch
+  """What one step did."""
+
   metrics: Metrics
+  tokens: Any
+  model_flops: Any  # without padding or recomputation; 0 unless asked for
 
 
 class Stepper:
   def __init__(
     self,
     learner: Learner,
-    batches: Callable[[int], Batch],
+    batches: Callable[[int], Batch],  # this host's rows of each
+    count_tokens: Callable[[Batch], Any],
     mesh: Mesh,
     like: TrainState,
     *,
     seed: int = 0,
-    row_multiple: int = 1,
     donate: bool = True,
+    counts_flops: bool = False,
   ) -> None:
-    self._learner, self._batches, self._mesh = learner, batches, mesh
-    self._seed, self._row_multiple = seed, row_multiple
+    self._learner, self._batches, self._count, self._mesh = learner, batches, count_tokens, mesh
+    self._seed, self._counts_flops = seed, counts_flops
     self._ready: dict[int, Batch] = {}
     self._steps_at_once = 1
     shardings = (sharding.of(like), sharding.replicated(mesh))
@@ -49,44 +53,69 @@ class Stepper:
     """Takes at least one step from `start`, and at most `limit`."""
     began = time.perf_counter()
     self._prepare(start, min(limit, self._steps_at_once))
-    upcoming = [self._ready[start + i] for i in range(min(limit, self._steps_at_once))]
+    upcoming = _as_on_other_hosts(list(self._ready.values())[: min(limit, self._steps_at_once)])
     shapes = jax.tree.map(np.shape, upcoming[0])
     group = list(itertools.takewhile(lambda b: jax.tree.map(np.shape, b) == shapes, upcoming))
     filled = group + group[:1] * (_MAX_STEPS - len(group))
     stacked = jax.tree.map(lambda *arrays: np.stack(arrays), *filled)
-    placed = sharding.shard_rows(self._mesh, stacked, self._row_multiple, axis=1)
-    state, metrics = self._compiled(state, placed, len(group), self._seed)
+    placed = placing.place_own_rows(self._mesh, stacked, axis=1)
+    state, taken = self._compiled(state, placed, len(group), self._seed)
 
     self._prepare(start + len(group), self._steps_at_once)  # while the devices work
-    metrics = jax.device_get(metrics)
-    seconds = (time.perf_counter() - began) / len(group)
+    taken = jax.device_get(taken)
+    seconds = hosts.most(np.float32(time.perf_counter() - began)) / len(group)
     self._steps_at_once = int(np.clip(_MAX_SECONDS / seconds, 1, _MAX_STEPS))
-    return state, [Taken(batch, _nth(metrics, i)) for i, batch in enumerate(group)]
+    return state, [_nth(taken, index) for index in range(len(group))]
 
-  def repeat(self, state: TrainState, batch: Batch) -> None:
+  def repeat(self, state: TrainState, step: int) -> None:
     """Runs one step outside any compiled program, for debugging."""
-    self._step(state, sharding.shard_rows(self._mesh, batch, self._row_multiple), self._seed)
+    self.step(state, placing.place_own_rows(self._mesh, self._batches(step)), self._seed)
+
+  def trace(self, state: TrainState, batch: Batch) -> Any:
+    """The program that `advance` runs, from shapes alone. `batch` is a global one."""
+    by_rows = NamedSharding(self._mesh, PartitionSpec(None, sharding.RULES["rows"]))
+    stacked = jax.tree.map(
+      lambda rows: jax.ShapeDtypeStruct((_MAX_STEPS, *rows.shape), rows.dtype, sharding=by_rows),
+      batch,
+    )
+    return self._compiled.trace(state, stacked, 1, self._seed)
+
+  def step(self, state: TrainState, batch: Batch, seed: int) -> tuple[TrainState, Taken]:
+    key, tokens = jax.random.fold_in(jax.random.key(seed), state.step), self._count(batch)
+    flops = jnp.float32(0)
+    if self._counts_flops:  # traced with no mesh, so that no fused kernel hides its products
+      program = programs.flatten(jax.make_jaxpr(self._learner.step)(state, batch, key))
+      flops = tokens / self._count(jax.tree.map(jnp.ones_like, batch)) * float(program.model_flops)
+    with sharding.laid_out(self._mesh):
+      state, metrics = self._learner.step(state, batch, key)
+    return state, Taken(metrics, tokens, flops)
 
   def _prepare(self, start: int, count: int) -> None:
-    self._ready = {step: batch for step, batch in self._ready.items() if step >= start}
-    for step in sorted(set(range(start, start + count)) - self._ready.keys()):
-      self._ready[step] = self._batches(step)
-
-  def _step(self, state: TrainState, batch: Batch, seed: int) -> tuple[TrainState, Metrics]:
-    return self._learner.step(state, batch, jax.random.fold_in(jax.random.key(seed), state.step))
+    steps = range(start, max([start + count, *(step + 1 for step in self._ready)]))
+    self._ready = {step: self._ready.get(step) or self._batches(step) for step in steps}
 
   def _steps(
     self, state: TrainState, batches: Batch, count: int, seed: int
-  ) -> tuple[TrainState, Metrics]:
-    step = jax.jit(self._step)  # traced once for both uses
+  ) -> tuple[TrainState, Taken]:
+    step = jax.jit(self.step)  # traced once for both uses
 
-    def advance(index: int, carry: tuple[TrainState, Metrics]) -> tuple[TrainState, Metrics]:
-      state, metrics = step(carry[0], _nth(batches, index), seed)
-      return state, jax.tree.map(lambda each, new: each.at[index].set(new), carry[1], metrics)
+    def advance(index: int, carry: tuple[TrainState, Taken]) -> tuple[TrainState, Taken]:
+      state, taken = step(carry[0], _nth(batches, index), seed)
+      return state, jax.tree.map(lambda each, new: each.at[index].set(new), carry[1], taken)
 
     _, shapes = step.eval_shape(state, _nth(batches, 0), seed)
     empty = jax.tree.map(lambda shape: jnp.zeros(_MAX_STEPS, shape.dtype), shapes)
     return jax.lax.fori_loop(0, count, advance, (state, empty))
+
+
+def _as_on_other_hosts(batches: list[Batch]) -> list[Batch]:
+  """Padded to the widest, since another host's episodes may be longer than this one's."""
+  if hosts.count() == 1:
+    return batches
+  arrays, tree = jax.tree.flatten(batches)
+  sizes = iter(hosts.most([size for array in arrays for size in array.shape[1:]]).tolist())
+  shapes = [(len(array), *itertools.islice(sizes, array.ndim - 1)) for array in arrays]
+  return jax.tree.unflatten(tree, list(map(placing.pad_to, arrays, shapes)))
 
 
 def _nth(tree: Any, index: int) -> Any:
