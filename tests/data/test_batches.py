@@ -11,6 +11,7 @@ from tlx.core.ragged import Examples, Ragged
 from tlx.data.balancing import balanced_order
 from tlx.data.mixtures import apportion
 from tlx.data.packing import Packer, real_tokens
+from tlx.objectives import SpanCorruption
 
 
 def numbered(name, shard_sizes):
@@ -109,3 +110,39 @@ def test_packing_needs_few_shapes_and_little_padding():
   full = Examples(*(Ragged.from_lists([[5] * length] * 8) for length in (512, 114)))
   assert Packer.plan([full]) == Packer(8, ((512, 114),))
   assert Packer.plan(sample, row_multiple=5).rows % 5 == 0
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_host_gets_its_rows_of_the_batch_and_reads_no_others(
+  tokenizer, tmp_path, monkeypatch, seed
+):
+  (tmp_path / "text.txt").write_text(" ".join(map(str, range(3000))))
+  tasks = [numbered("a", [30, 0, 45]), data.text_task(str(tmp_path / "text.txt"))]
+  sizes = {"batch_size": 21 + seed, "rows": 7, "lengths": data.Lengths(24), "seed": seed}
+  mixed = data.Batches(data.Mixture(tasks, data.equal), tokenizer, **sizes)
+  for rows in np.array_split(np.random.default_rng(seed).permutation(9), 4):
+    for step in (0, 77):
+      padded = {name: np.pad(array, [(0, 2), (0, 0)]) for name, array in mixed(step).items()}
+      np.testing.assert_equal(mixed(step, rows), {name: padded[name][rows] for name in padded})
+
+  plain, read, take = data.Batches(data.Mixture(tasks[:1]), tokenizer, **sizes), [], Ragged.take
+
+  def noted(self, indices):
+    read.append(0 if self.values.flags.writeable else len(indices))  # the store's are read-only
+    return take(self, indices)
+
+  monkeypatch.setattr(Ragged, "take", noted)
+  own = [plain(step, np.array([2])) for step in range(plain._block_steps)]
+  assert sum(read) == 2 * sum(np.count_nonzero(batch["examples"]) for batch in own)
+
+
+def test_an_objective_that_cannot_tell_its_lengths_gets_the_same_batches(tokenizer, tmp_path):
+  class Silent:
+    window, __call__ = SpanCorruption().window, SpanCorruption().__call__
+
+  (text := tmp_path / "text.txt").write_text(" ".join(map(str, range(900))))
+  told, silent = (
+    data.Batches(data.Mixture([task]), tokenizer, batch_size=5, lengths=data.Lengths(32))
+    for task in (data.text_task(text), data.text_task(text, objective=Silent()))
+  )
+  np.testing.assert_equal(silent(30), told(30))

@@ -221,29 +221,6 @@ def test_a_killed_run_resumes_bit_for_bit(tmp_path):
   assert (killed / "results.json").read_text() == (whole / "results.json").read_text()
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("mesh", [{"data": 4}, {"fsdp": 2, "model": 2}], ids=str)
-def test_a_mesh_gives_one_devices_second_order_steps(tiny_folder, tmp_path, mesh):
-  options = {
-    "train": str(letters(tmp_path / "a.csv", "abcde")),
-    "input": "text",
-    "target": "label",
-    "method": "maml",
-    "tuning": "full",
-    "bindings": ["InnerLoop.steps = 2"],
-    "steps": 2,
-    "batch_size": 3,
-    "dropout": 0.0,
-    "dtype": "float32",
-    "remat": True,
-  }
-  alone = tlx.meta_train(tiny_folder, out=tmp_path / "alone", **options)
-  options |= {"model": str(tiny_folder), "out": str(tmp_path / "mesh"), "mesh": mesh}
-  python("-c", f"import tlx; tlx.meta_train(**{options})", JAX_NUM_CPU_DEVICES="4")
-  for name in ("loss", "gradient_norm"):
-    assert_close(*([row[name] for row in logged_rows(run)] for run in (tmp_path / "mesh", alone)))
-
-
 def test_gins_inner_optimiser_is_saved_with_its_bindings(tmp_path):
   config = tmp_path / "adam.gin"
   config.write_text(

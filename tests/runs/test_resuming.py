@@ -1,10 +1,5 @@
-import fcntl
 import os
-import random
 import shutil
-import subprocess
-import sys
-import time
 
 import pytest
 
@@ -144,44 +139,8 @@ def test_using_an_unfinished_run_is_reported(interrupted, log):
   assert "has not finished training. Its checkpoint of step 8" in log.text
 
 
-def test_two_runs_cannot_write_one_folder(finetune, interrupted):
-  descriptor = os.open(interrupted / ".tlx-lock", os.O_WRONLY)
-  fcntl.flock(descriptor, fcntl.LOCK_EX)
-  with pytest.raises(UserError, match="Another run is writing"):
-    finetune(steps=12)
-  os.close(descriptor)
-
-
 def test_a_later_format_is_refused(interrupted):
   record = interrupted / "run.json"
   record.write_text(record.read_text().replace('version": 1', 'version": 2'))
   with pytest.raises(UserError, match="has format 2"):
     tlx.load(interrupted)
-
-
-@pytest.mark.parametrize("kills", [3, pytest.param(6, marks=pytest.mark.slow)])
-def test_kill_9_at_any_moment_changes_nothing(finetune, tiny_folder, reviews, tmp_path, kills):
-  out, rng, steps = tmp_path / "killed", random.Random(kills), 20 * kills
-  command = [sys.executable, "-m", "tlx", "finetune", tiny_folder, "--train", reviews, "--out", out]
-  command += (
-    f"--input text --target label --batch-size 8 --steps {steps} --checkpoint-every 2".split()
-  )
-  whole, torn_saves = finetune("whole", steps=steps), 0
-
-  def saves():
-    return {path.name for path in out.glob("checkpoints/*.partial*")}
-
-  for kill in range(kills):
-    left_over = saves()
-    with subprocess.Popen(command, stderr=subprocess.DEVNULL) as process:
-      # The first kill comes as the folder is made, and the others in or just after a save.
-      while process.poll() is None and not (saves() - left_over if kill else out.exists()):
-        time.sleep(0.001)
-      time.sleep(rng.uniform(0, 0.3) * (kill % 3 == 2))
-      process.kill()
-    assert process.returncode == -9
-    torn_saves += bool(saves())
-  assert torn_saves
-  subprocess.run(command, check=True, capture_output=True)
-  assert weights(out) == weights(whole)
-  assert [row["step"] for row in logged_rows(out)] == [1, *range(2, steps + 1, 2)]

@@ -3,6 +3,7 @@ import json
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from tensorboardX.proto.event_pb2 import Event
 
 import tlx
 from tests.helpers import logged_rows, sentiment_rows, weights, write_csv
@@ -103,3 +104,16 @@ def test_labels_that_the_vocabulary_cannot_spell_are_learnt(finetune, tmp_path):
   run = finetune(train=table, steps=100, learning_rate=0.01, dropout=0.0)
   exported = tlx.export(run, tmp_path / "export")
   assert tlx.predict(exported, ["the film 7 was bad", "the film 7 was good"]) == ["坏", "好"]
+
+
+def test_tensorboard_gets_each_row_and_a_profile(finetune):
+  run = finetune(steps=12, profile=True)
+  content, events = next(run.folder.glob("tensorboard/events.*")).read_bytes(), []
+  while content:  # a record is its length, a checksum, the event and another checksum
+    end = 12 + int.from_bytes(content[:8], "little")
+    events.append(Event.FromString(content[12:end]))
+    content = content[end + 4 :]
+  losses = {e.step: v.simple_value for e in events for v in e.summary.value if v.tag == "loss"}
+  assert losses == pytest.approx({row["step"]: row["loss"] for row in logged_rows(run)})
+  (profile,) = run.folder.glob("tensorboard/plugins/profile/*/*.xplane.pb")
+  assert b"_steps" in profile.read_bytes()

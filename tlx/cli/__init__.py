@@ -36,6 +36,9 @@ def _run(command: str, options: dict[str, Any]) -> None:
 
   if command != "plan":
     hosts.join(*(options.pop(name, None) for name in ("coordinator", "processes", "process_id")))
+  if hosts.count() > 1:  # the libraries that link devices print to standard output
+    sys.stdout = os.fdopen(os.dup(1), "w", buffering=1)
+    os.dup2(2, 1)
   try:
     for line in _results(command, options):
       if hosts.is_leader():
