@@ -143,7 +143,9 @@ def test_a_semi_supervised_run_keeps_its_episodes_and_adapts_with_blank_rows(tin
   adapted = tlx.adapt(
     run, support=write_csv(tmp_path / "c.csv", rows), **columns, out=tmp_path / "new"
   )
-  with_it, without = (tlx.load(run).adapt(["www", "xxx"], ["w", "x"], extra) for extra in (["wwx"], []))
+  with_it, without = (
+    tlx.load(run).adapt(["www", "xxx"], ["w", "x"], extra) for extra in (["wwx"], [])
+  )
   assert_close(tlx.load(adapted).outputs(["wx"]), with_it.outputs(["wx"]))
   assert not np.allclose(with_it.outputs(["wx"]), without.outputs(["wx"]))
 

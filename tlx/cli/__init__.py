@@ -19,12 +19,20 @@ def main(argv: Sequence[str] | None = None) -> None:
     _run(options.pop("command"), options)
   except (UserError, RunError) as error:
     print(f"tlx: error: {error}", file=sys.stderr)
+    if isinstance(error, RunError) and _is_one_of_many():
+      os._exit(1)  # a usual exit waits for the other hosts, which may be dead or waiting for this
     sys.exit(2 if isinstance(error, UserError) else 1)
   except KeyboardInterrupt:
     sys.exit(130)
   except BrokenPipeError:  # the reader, such as `head`, has had enough
     os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     sys.exit(141)
+
+
+def _is_one_of_many() -> bool:
+  from tlx.core import hosts
+
+  return hosts.count() > 1
 
 
 def _run(command: str, options: dict[str, Any]) -> None:
@@ -36,7 +44,7 @@ def _run(command: str, options: dict[str, Any]) -> None:
 
   if command != "plan":
     hosts.join(*(options.pop(name, None) for name in ("coordinator", "processes", "process_id")))
-  if hosts.count() > 1:  # the libraries that link devices print to standard output
+  if _is_one_of_many():  # the libraries that link devices print to standard output
     sys.stdout = os.fdopen(os.dup(1), "w", buffering=1)
     os.dup2(2, 1)
   try:
@@ -47,7 +55,7 @@ def _run(command: str, options: dict[str, Any]) -> None:
     first_line = str(error).strip().splitlines()[0]
     if "RESOURCE_EXHAUSTED" in first_line:
       raise RunError(f"{first_line}\n`tlx plan` lists settings that would fit.") from error
-    if hosts.count() > 1:
+    if _is_one_of_many():
       advice = "If a host has died, start them all again, and the run resumes."
       raise RunError(f"{first_line}\n{advice}") from error
     raise
