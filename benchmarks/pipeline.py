@@ -19,12 +19,12 @@ from compare import measure
 MODEL, BATCH = "google-t5/t5-small", 32
 
 
-def write_corpora(folder, copies):
+def write_corpora(folder):
   """Two tasks' plain files: one of paragraphs and one of sentences."""
   sources = {"wiki": "wikitext-2/wiki.train.tokens.gz", "captions": "multi30k/train.en.gz"}
   for name, source in sources.items():
     text = gzip.decompress(Path(os.environ["TLX_DATA_DIR"], source).read_bytes())
-    (folder / f"{name}.txt").write_bytes(text * copies)
+    (folder / f"{name}.txt").write_bytes(text)
   return [folder / f"{name}.txt" for name in sources]
 
 
@@ -68,7 +68,7 @@ def fill_seqio(*files):
 
 def fill():
   with tempfile.TemporaryDirectory() as scratch:
-    files, speeds = write_corpora(Path(scratch), copies=2), {"fill_tlx": [], "fill_seqio": []}
+    files, speeds = write_corpora(Path(scratch)), {"fill_tlx": [], "fill_seqio": []}
     for _ in range(3):
       shutil.rmtree(Path(scratch, "tokens"), ignore_errors=True)
       for side, found in speeds.items():
@@ -121,7 +121,7 @@ def memory():
   with tempfile.TemporaryDirectory() as scratch:
     os.environ["TLX_CACHE_DIR"] = scratch
     open_tokenizer(MODEL)
-    text = write_corpora(Path(scratch), copies=1)[0].read_bytes()
+    text = write_corpora(Path(scratch))[0].read_bytes()
     for size in (10**8, 10**9):
       (file := Path(scratch, "corpus.txt")).write_bytes(text * -(-size // len(text)))
       print(measure([sys.executable, __file__, "memory_of", file])[0].decode(), end="")

@@ -72,6 +72,7 @@ def test_the_newest_checkpoint_of_a_t5x_run_loads_exactly(tokenizer, tmp_path, v
   (tmp_path / "t5x/checkpoint_900/checkpoint").write_text("older")
   (tmp_path / "t5x/checkpoint_1100.tmp-5").mkdir()
   assert tlx.load(tmp_path / "t5x").architecture == ARCHITECTURES[version]
+  (exported / "checkpoint").write_text("what TensorFlow leaves in a folder")
   assert weights(tmp_path / "t5x") == weights(exported)
 
 

@@ -5,7 +5,7 @@ import re
 import pytest
 
 import tlx
-from tests.helpers import TINY, logged_rows, python
+from tests.helpers import ROOT, TINY, logged_rows, python
 from tlx import data, runs
 from tlx.cli import main
 from tlx.core import meshes, selectors, sharding
@@ -121,8 +121,9 @@ def test_t5_11b_lowers_on_256_devices_with_its_state_spread_evenly(small, platfo
 
 @pytest.mark.slow
 def test_planned_memory_is_near_the_compilers(tiny_folder, corpus, tmp_path):
-  args = ("-m", "tests.planning.compiled", tiny_folder, tmp_path / "text.txt")
-  output = python(*args, JAX_NUM_CPU_DEVICES="8", JAX_DISABLE_MOST_OPTIMIZATIONS="false")
+  args = [ROOT / "benchmarks/planned_memory.py", "plain", "data=4, AdamW", "4 micro-batches"]
+  args += ["--model", tiny_folder, "--text", tmp_path / "text.txt"]
+  output = python(*args, JAX_DISABLE_MOST_OPTIMIZATIONS="false")
   print(output)
   found = list(map(json.loads, output.splitlines()))
   assert len(found) == 3

@@ -10,6 +10,7 @@ import tlx
 from tests.helpers import assert_close, weights
 from tests.pods.bucket import Bucket
 from tests.pods.cluster import PATIENCE, Host, run_pod, running, wait_until
+from tlx.core import paths
 from tlx.core.errors import UserError
 
 
@@ -74,7 +75,7 @@ tlx.export("gs://bucket/run", "gs://bucket/exported")
 
 @pytest.mark.slow
 def test_a_live_run_keeps_its_bucket_folder_and_a_silent_one_loses_it(variables):
-  with running([Host(finetuning(10**7), **variables)]) as hosts:
+  with running([Host(finetuning(10**7, "--checkpoint-every", 10**7), **variables)]) as hosts:
     wait_until(lambda: "Step 1 " in hosts[0].log, hosts)
     hosts.append(refused := Host(finetuning(10**7), **variables))
     assert refused.wait(PATIENCE) == 2
@@ -115,3 +116,5 @@ def test_hosts_with_no_disk_in_common_share_a_store_and_a_run(bucket, tiny_folde
 def test_other_kinds_of_address_are_refused(finetune):
   with pytest.raises(UserError, match="not a local path or a gs:// one"):
     finetune(train="ftp://127.0.0.1/reviews.csv")
+  with pytest.raises(UserError, match=r"holds '\['"):
+    paths.as_path("gs://bucket/run[1]")

@@ -42,9 +42,8 @@ def alone(take_tour):
 @pytest.mark.parametrize(
   ("count", "mesh", "held", "options"),
   [
-    (2, {"data": 2, "model": 2}, 1, {"JAX_NUM_CPU_DEVICES": "2"}),
-    # Two slices of two hosts, whose numbers do not follow the mesh's order.
-    (4, {"fsdp": 4}, 1 / 4, {"each": lambda number: {"JAX_PARTITION_INDEX": str(number % 2)}}),
+    (2, {"fsdp": 4}, 1 / 2, {"JAX_NUM_CPU_DEVICES": "2"}),
+    (4, {"data": 2, "model": 2}, 1 / 2, {}),
   ],
 )
 def test_many_hosts_give_one_hosts_batches_scores_and_answers(

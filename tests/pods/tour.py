@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
+from jax.experimental import mesh_utils
 
 import tlx
 from tests.helpers import logged_rows
@@ -71,6 +72,10 @@ if __name__ == "__main__":
   for name, kind in {"--coordinator": str, "--processes": int, "--process-id": int}.items():
     parser.add_argument(name, type=kind)
   args = parser.parse_args()
+  # As on a TPU, a host's devices need not be neighbours in the mesh.
+  mesh_utils.create_device_mesh = lambda shape, devices, **_: np.reshape(
+    devices[::2] + devices[1::2], shape
+  )
   tlx.join(args.coordinator, args.processes, args.process_id)
   found = tour(args.model, args.inputs, args.out, args.mesh)
   if hosts.is_leader():

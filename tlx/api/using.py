@@ -1,5 +1,6 @@
 """The calls that use a model without training it."""
 
+import contextlib
 import dataclasses
 import itertools
 import logging
@@ -191,16 +192,15 @@ def export(model: Usable, folder: Place, *, shard_bytes: int = 5 * 10**9) -> Pat
     model = model.text_model()
     _log.warning("Only the meta-trained weights are exported, without the readout or the method")
 
-  def write() -> None:
-    if not hosts.is_leader():
-      return huggingface.export(model, None, shard_bytes)
+  def prepare() -> str:
     for leftover in paths.names_in(folder):
       if leftover.endswith(paths.PARTIAL):
         paths.remove(folder / leftover)
-    with paths.staging(folder, last="config.json") as scratch:
-      return huggingface.export(model, scratch, shard_bytes)
+    return str(stack.enter_context(paths.staging(folder, last="config.json")))
 
-  hosts.together("folder", write)
+  with contextlib.ExitStack() as stack:
+    huggingface.export(model, Path(hosts.on_leader("folder", prepare)), shard_bytes)
+    hosts.on_leader("folder", stack.close)
   return folder
 
 

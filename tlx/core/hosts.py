@@ -32,7 +32,7 @@ def join(
   """Makes this process one of many. Call it before JAX is used.
 
   With no arguments it finds a Cloud TPU pod or a Slurm step, and otherwise does nothing; the other
-  functions of tlx call it so. `processes=1` keeps a process by itself even there.
+  functions of tlx call it so. `processes=1` keeps a Slurm task by itself.
   """
   global _is_settled
   given = {"coordinator_address": coordinator, "num_processes": processes, "process_id": process_id}
@@ -145,12 +145,13 @@ def _detected() -> dict[str, Any] | None:
 def _start(options: dict[str, Any]) -> None:
   # That service would swallow SIGTERM, which the train loop handles by itself.
   jax.config.update("jax_enable_preemption_service", False)
+  seconds = timeout()
   try:
     jax.distributed.initialize(
-      **options, heartbeat_timeout_seconds=timeout(), shutdown_timeout_seconds=3 * timeout()
+      **options, heartbeat_timeout_seconds=seconds, shutdown_timeout_seconds=seconds
     )
   except (RuntimeError, ValueError) as error:
-    if not options and isinstance(error, ValueError):  # a TPU that is part of no pod
+    if not options and jax.process_count() == 1:  # a TPU that is part of no pod
       return
     raise UserError(
       f"Cannot join the other hosts: {error} Call tlx.join() once, before JAX is used."

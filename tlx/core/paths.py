@@ -28,6 +28,8 @@ def as_path(place: Place) -> Path:
     return Path(place).expanduser()
   if not name_of(place).startswith("gs://"):
     raise UserError(f"{name_of(place)} is not a local path or a gs:// one. Copy it to either.")
+  if special := set(name_of(place)) & set("*?[]#"):  # the library would take them for patterns
+    raise UserError(f"{name_of(place)} holds {min(special)!r}. Give a name without * ? [ ] or #.")
   from upath import UPath
 
   os.environ.setdefault("EPATH_USE_TF", "0")  # or Orbax would load TensorFlow to reach the bucket

@@ -81,7 +81,9 @@ def open_shards(
         raise UserError(f"Hosts have different files for {task.name}. Give them the same ones.")
     return Stored(store / name, **counts)
 
-  return list(map(reach, range(len(shards))))
+  found: list[Stored] = []
+  hosts.together("store", lambda: found.extend(map(reach, range(len(shards)))))
+  return found
 
 
 def _open_shard(

@@ -63,7 +63,8 @@ class Embedding(nn.Module):
 
   def __call__(self, tokens: jax.Array) -> jax.Array:
     # Gathered unrounded: a bfloat16 gradient stops growing after 256 repeats of a token.
-    vectors = jnp.take(constrain(self.table, "vocab", "embed"), tokens, axis=0, mode="clip")
+    table = constrain(constrain(self.table, "vocab", "embed"), "vocab", "")  # whole vectors
+    vectors = jnp.take(table, tokens, axis=0, mode="clip")
     return constrain(vectors, "rows", *[""] * (tokens.ndim - 1), "embed")
 
   def attend(self, x: jax.Array) -> jax.Array:

@@ -165,10 +165,10 @@ class _Tensors:
     return placing.from_parts(wanted, functools.partial(self._get, name))
 
 
-def export(model: Model, folder: Path | None, shard_bytes: int = 5 * 10**9) -> None:
+def export(model: Model, folder: Path, shard_bytes: int = 5 * 10**9) -> None:
   """Writes a folder that `transformers` loads, holding one shard in host memory at a time.
 
-  Hosts with no `folder` only give their parts of each weight.
+  Every host gives its parts of each weight, and the leader writes.
   """
   tokenizer, table = model.tokenizer, model.architecture.weight_table()
   config = model.architecture.to_hf()
@@ -190,10 +190,10 @@ def export(model: Model, folder: Path | None, shard_bytes: int = 5 * 10**9) -> N
     for path in group:
       array = hosts.whole(params[path])
       tensors[table[path].name] = np.ascontiguousarray(array.T if table[path].transposed else array)
-    if folder:
-      safetensors.numpy.save_file(tensors, folder / file, metadata={"format": "pt"})
+    save = functools.partial(safetensors.numpy.save_file, tensors, folder / file, {"format": "pt"})
+    hosts.on_leader("export", save)
     weight_map |= dict.fromkeys(tensors, file)
-  if folder is None:
+  if not hosts.is_leader():
     return
   if len(shards) > 1:
     size = sum(leaf.nbytes for leaf in params.values())

@@ -37,7 +37,10 @@ _RENAMINGS = {
 
 def find(folder: Path) -> Path | None:
   """`folder` if it is a T5X checkpoint, or the newest if it is a T5X run's folder."""
-  names = [name for name in paths.names_in(folder) if re.fullmatch(r"checkpoint_\d+", name)]
+  names = paths.names_in(folder)
+  if any(name.endswith(".safetensors") for name in names):  # a conversion, beside its source
+    return None
+  names = [name for name in names if re.fullmatch(r"checkpoint_\d+", name)]
   newest_first = sorted(names, key=lambda name: -int(name.rpartition("_")[2]))
   candidates = [folder, *(folder / name for name in newest_first)]
   return next((each for each in candidates if (each / _INDEX).is_file()), None)

@@ -15,6 +15,7 @@ from tlx.core.errors import UserError
 from tlx.core.fingerprints import describe_files, digest
 from tlx.core.paths import write_atomically
 from tlx.core.ragged import Ragged
+from tlx.models import words
 
 FILES = (
   "tokenizer.json",
@@ -39,7 +40,8 @@ class Tokenizer:
     if not self._files:
       raise UserError(f"{folder} has no tokenizer. Copy the base model's tokenizer files into it.")
     key = digest(
-      describe_files([*self._files, Path(__file__)]), importlib.metadata.version("transformers")
+      describe_files([*self._files, Path(__file__), Path(words.__file__)]),
+      importlib.metadata.version("transformers"),
     )
     cached = cache_dir("tokenizers") / f"{key}.json"
     if not cached.exists():
@@ -47,6 +49,7 @@ class Tokenizer:
     built = json.loads(cached.read_text(encoding="utf-8"))
     self._backend = tokenizers.Tokenizer.from_str(built["backend"])
     self.fingerprint = digest(built["backend"])
+    self._words = words.WordCache(self._backend) if built["words_stand_alone"] else None
     self._tidies = built["tidies"]
     self.eos_id: int = built["eos_id"]
     self.unknown_id: int | None = built["unknown_id"]
@@ -64,6 +67,8 @@ class Tokenizer:
     return np.array(ids, np.int32)
 
   def encode(self, texts: Sequence[str], *, special_tokens: bool = True) -> Ragged:
+    if self._words:
+      return self._words.encode(texts, special_tokens)
     encodings = self._backend.encode_batch_fast(list(texts), add_special_tokens=special_tokens)
     return Ragged.from_lists([encoding.ids for encoding in encodings])
 
@@ -100,6 +105,7 @@ def _build_with_transformers(folder: Path, model_type: str) -> dict[str, object]
   backend.no_padding()
   return {
     "backend": backend.to_str(),
+    "words_stand_alone": words.stand_alone(json.loads(backend.to_str())),
     "eos_id": tokenizer.eos_token_id,
     "unknown_id": tokenizer.unk_token_id,
     "pad_id": tokenizer.pad_token_id,

@@ -20,6 +20,7 @@ ROWS = "rows"  # stands for the axes of `sharding.RULES["rows"]` together
 
 _VIEWS = {"alias", "sharding_constraint", "reshape", "squeeze", "stop_gradient", "copy", "loop"}
 _WRITTEN = ("dot_general", "reduce", "arg", "scatter", "sort", "conv_", "cum", "buffer", "gather")
+_GAPS = 1.15  # arrays of many sizes do not pack tightly
 _COSTLY = {"exp", "log", "tanh", "logistic", "erf", "pow", "random_bits", "threefry2x32"}
 
 
@@ -28,13 +29,14 @@ class Footprint:
     self.flops, self.model_flops = program.flops, program.model_flops
     self._collectives: collections.Counter[tuple[str, str, Axes]] = collections.Counter()
     self._axes = collections.defaultdict(frozenset, zip(program.inputs, input_axes, strict=True))
+    self._gathered: set[Node] = set()
     self._split(program)
     self._changes = self._lifetimes(program)
 
   def scratch_bytes(self, sizes: Mapping[str, float]) -> int:
     """The peak on one device, beyond the step's arguments. `sizes` are those of the axes."""
     levels = sum(changes / _parts(axes, sizes) for axes, changes in self._changes.items())
-    return int(np.max(np.cumsum(levels), initial=0))
+    return int(_GAPS * np.max(np.cumsum(levels), initial=0))
 
   def traffic(self, sizes: Mapping[str, float]) -> dict[str, float]:
     """The bytes that one device sends along each mesh axis, with ring collectives."""
@@ -63,6 +65,7 @@ class Footprint:
         for weight in node.inputs:
           if "fsdp" in self._axes[weight]:
             self._note("gather", "fsdp", weight.bytes * node.times, self._axes[weight])
+            self._gathered.add(weight)
         axes -= {"fsdp"}
       self._axes[node] = axes if node.shape else frozenset()
 
@@ -71,13 +74,16 @@ class Footprint:
     after = axes_of(spec)
     if any(place is spec.UNCONSTRAINED for place in spec) and ROWS not in after:
       after |= before - {"model"}
-    for lost in before - after - {"fsdp"}:
-      self._note("sum", lost, node.bytes * node.times, after)
-    # What was made only to be constrained is made in its place.
-    while node.kind in _VIEWS - {"alias"} or node.kind in ("transpose", "convert_element_type"):
-      self._axes[node], node = after, node.inputs[0]
-    if node.kind != "input":
-      self._axes[node] = after
+    for lost in before - after:
+      self._note("gather" if lost == "fsdp" else "sum", lost, node.bytes * node.times, after)
+    self._axes[node] = after
+    if "fsdp" in before - after:
+      self._gathered.add(node)
+      return
+    while node.inputs[0].kind not in ("input", "alias", "sharding_constraint"):
+      self._axes[node := node.inputs[0]] = after  # it was made only to be placed so
+      if node.kind not in ("reshape", "transpose", "convert_element_type"):
+        break
 
   def _note(self, kind: str, over: str, size: int, rest: Axes) -> None:
     self._collectives[kind, over, rest] += size
@@ -95,14 +101,15 @@ class Footprint:
 
     for moment, node in enumerate(program.nodes):
       behind = frozenset().union(*(reads[source] for source in node.inputs))
-      if node.kind in _VIEWS and not (node in operands and node.inputs[0] not in spans and behind):
+      is_copied = node in operands and behind and node.inputs[0] not in spans
+      if node.kind in _VIEWS and not (is_copied or node in self._gathered):
         reads[node] = reads[node.inputs[0]] if node.kind != "loop" else frozenset()
         touch(behind if node.kind in ("alias", "loop") else (), moment)
         continue
       is_shared = users[node] > 1 and (
         node.kind in _COSTLY or sum(array.bytes for array in behind) > 1.5 * node.bytes
       )
-      if node in operands or is_shared or node.kind.startswith(_WRITTEN):
+      if node in operands or node in self._gathered or is_shared or node.kind.startswith(_WRITTEN):
         touch(behind, moment)
         reads[node], spans[node] = frozenset([node]), [moment, moment]
       else:
@@ -114,8 +121,8 @@ class Footprint:
       lambda: np.zeros(len(program.nodes) + 1)
     )
     for array, (first, last) in spans.items():
-      changes[self._axes[array]][first] += array.bytes
-      changes[self._axes[array]][last + 1] -= array.bytes
+      axes = self._axes[array] - ({"fsdp"} if array in self._gathered else set())
+      changes[axes][[first, last + 1]] += array.bytes, -array.bytes
     return changes
 
 

@@ -1,9 +1,11 @@
 """Whether a run fits on a kind of device, what a step costs there, and what else would fit."""
 
 import dataclasses
+import logging
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from typing import Any
 
 import jax
 from jax.sharding import Mesh
@@ -98,8 +100,14 @@ def plan(job: Job, device: str, make_job: Callable[[Run], Job]) -> Plan:
   shapes = list(_shapes(job.mesh.size))
   asked, *others = needs(job, chip, usable, [dict(job.mesh.shape), *shapes])
 
-  def on_every_mesh(**changes: object) -> list[Needs]:
-    return needs(make_job(dataclasses.replace(job.run, **changes)), chip, usable, shapes)  # type: ignore[arg-type]
+  def on_every_mesh(**changes: Any) -> list[Needs]:
+    log = logging.getLogger("tlx.data")
+    level = log.level
+    log.setLevel(logging.ERROR)  # the first job has said all that there is to say of the data
+    try:
+      return needs(make_job(dataclasses.replace(job.run, **changes)), chip, usable, shapes)
+    finally:
+      log.setLevel(level)
 
   if not job.run.network:
     others += on_every_mesh(remat=not job.run.remat)

@@ -39,8 +39,17 @@ class RunFolder:
     try:
       record = json.loads((self.path / RECORD).read_bytes())
       version = record["tlx_format_version"]
-    except (FileNotFoundError, NotADirectoryError, ValueError, KeyError, TypeError):
+    except (
+      FileNotFoundError,
+      NotADirectoryError,
+      IsADirectoryError,
+      ValueError,
+      KeyError,
+      TypeError,
+    ):
       return None
+    except OSError as error:
+      raise UserError(f"Cannot read {self.path}: {error.strerror or error}.") from error
     check_format(version, self.path)
     return record
 

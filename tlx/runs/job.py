@@ -122,7 +122,7 @@ class Job(abc.ABC):
     shapes = jax.eval_shape(self.learner.init, self.abstract_params)
     self.abstract_state = sharding.placed_like(self.mesh, shapes, self.abstract_params)
     context = Context(jax.random.key(0), shapes.step, shapes.frozen)
-    jax.eval_shape(self.loss, shapes.trainable, self.batch(0, np.arange(1)), context)
+    jax.eval_shape(self.loss, shapes.trainable, self.widest_row(), context)
     jax.eval_shape(self._learning_rate, 0)
 
   def train(
@@ -166,12 +166,14 @@ class Job(abc.ABC):
     return self.batch(step, placing.own_rows(self.mesh, self.rows, self.microbatches))
 
   def batch_shapes(self, mesh: Mesh) -> Batch:
-    """Of the first global batch, padded for `mesh`."""
+    """Of the widest global batch that is planned for, padded for `mesh`."""
     rows = placing.padded_rows(mesh, self.rows, self.microbatches)
     return jax.tree.map(
-      lambda row: jax.ShapeDtypeStruct((rows, *row.shape[1:]), row.dtype),
-      self.batch(0, np.arange(1)),
+      lambda row: jax.ShapeDtypeStruct((rows, *row.shape[1:]), row.dtype), self.widest_row()
     )
+
+  def widest_row(self) -> Batch:
+    return self.batch(0, np.arange(1))
 
   def state_shapes(self, mesh: Mesh) -> TrainState:
     return sharding.placed_like(mesh, self.abstract_state, self.blueprint.own_shapes(mesh))

@@ -43,6 +43,9 @@ def _flocked(folder: Path) -> Iterator[str]:
       fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
     except BlockingIOError as error:
       raise _busy(folder) from error
+    except OSError as error:
+      advice = "Mount it with flock, or choose another place."
+      raise UserError(f"Cannot lock {folder}: {error.strerror}. {advice}") from error
     token = uuid.uuid4().hex if hosts.count() > 1 else ""
     file.truncate(0)
     file.write(token)

@@ -10,7 +10,7 @@ import numpy as np
 from jax.sharding import Mesh
 
 from tlx import objectives
-from tlx.core import meshes, selectors, sharding
+from tlx.core import meshes, placing, selectors, sharding
 from tlx.core.precision import resolve_dtype
 from tlx.core.types import Batch, Context, LossOutput, Params
 from tlx.data import Batches, Lengths, Mixture, Task
@@ -64,6 +64,13 @@ class TextJob(Job):
 
   def batch(self, step: int, rows: np.ndarray | None = None) -> Batch:
     return self.batches(step, rows)
+
+  def widest_row(self) -> Batch:
+    inputs, targets = self.batches.packer.ladder[-1]
+    return {
+      name: placing.pad_to(row[:, :0], (1, inputs if name.startswith("input") else targets))
+      for name, row in super().widest_row().items()
+    }
 
   def count(self, batch: Batch) -> Any:
     return real_tokens(batch)

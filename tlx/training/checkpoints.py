@@ -134,11 +134,12 @@ class Checkpoints:
   def _clear_partial(self) -> list[int]:
     """Returns the steps that are left."""
     names = paths.names_in(self._folder)
-    for step in [name.removesuffix(_PARTIAL) for name in names if name.endswith(_PARTIAL)]:
-      for name in names:  # Orbax's own temporary folder too
-        if name == step or name.startswith((f"{step}.orbax", f"{step}{_PARTIAL}.")):
-          paths.remove(self._path(name))
-      paths.remove(self._path(step + _PARTIAL))
+    marks = [name for name in names if name.endswith(_PARTIAL)]
+    for name in names:  # the temporary folders too, of Orbax and of any earlier tlx
+      if name + _PARTIAL in marks or ".orbax-checkpoint-tmp" in name or name.endswith(".deleting"):
+        paths.remove(self._path(name))
+    for mark in marks:
+      paths.remove(self._path(mark))
     return self.steps()
 
   def _complete(self, response: Any, progress: Progress) -> None:
