@@ -8,6 +8,7 @@ import pytest
 
 import tlx
 from tests.helpers import assert_close, weights
+from tests.models.test_t5x import write_t5x
 from tests.pods.bucket import Bucket
 from tests.pods.cluster import PATIENCE, Host, run_pod, running, wait_until
 from tlx.core import paths
@@ -111,6 +112,27 @@ def test_hosts_with_no_disk_in_common_share_a_store_and_a_run(bucket, tiny_folde
   alone = tlx.pretrain(tiny_folder, text=texts, out=tmp_path / "alone", **settings)
   copy = download(bucket, "run/", tmp_path / "copy")
   assert_close(tlx.load(copy).params, tlx.load(alone).params)
+
+
+def test_gin_files_data_sets_adapters_and_t5x_are_read_there(
+  bucket, variables, finetune, tiny_folder, tmp_path
+):
+  write_t5x(tiny_folder, tmp_path / "t5x/checkpoint_3")
+  tuned = finetune("lora", tuning="lora")
+  for file in [*(tmp_path / "t5x").rglob("*"), tuned.folder / "adapter.safetensors"]:
+    if file.is_file():
+      bucket.put(str(file.relative_to(tmp_path)), file.read_bytes())
+  bucket.put("data/glue/SST-2/train.tsv", b"sentence\tlabel\ngood\t1\nbad\t0\nthe film\t1\n")
+  bucket.put("run.gin", b"include 'runs/finetune.gin'")
+  uses = f"""
+import tlx
+print(tlx.inspect("gs://bucket/run.gin", model="gs://bucket/t5x").tasks["sst2"].examples)
+tlx.export("gs://bucket/t5x", "{tmp_path}/from t5x")
+tlx.export("gs://bucket/lora/adapter.safetensors", "{tmp_path}/merged")
+"""
+  assert Host(["-c", uses], **variables, TLX_DATA_DIR="gs://bucket/data").succeed() == "3\n"
+  assert weights(tmp_path / "from t5x") == weights(tiny_folder)
+  assert weights(tmp_path / "merged") == weights(tuned)
 
 
 def test_other_kinds_of_address_are_refused(finetune):

@@ -8,6 +8,7 @@ import pytest
 import tlx
 from tests.helpers import assert_close, logged_rows, sentiment_rows, weights, write_csv
 from tests.pods.cluster import PATIENCE, Host, free_port, pod, run_pod, running, wait_until
+from tests.runs.test_resuming import flip_a_bit
 from tlx.core import hosts
 from tlx.core.errors import UserError
 
@@ -67,7 +68,7 @@ def saved_steps(folder):
 
 
 @pytest.mark.parametrize("count", [2, pytest.param(4, marks=pytest.mark.slow)])
-def test_a_pod_resumes_exactly_after_a_death_and_a_sigterm(command, tmp_path, count):
+def test_a_pod_resumes_exactly_after_a_death_a_sigterm_and_a_flipped_bit(command, tmp_path, count):
   steps, run = 20, tmp_path / "run"
   options = ("--mesh", f"fsdp={count}", "-b", "Run.dtype='float32'", "--learning-rate", 3e-4)
   printed = run_pod(count, command("whole", steps, *options))
@@ -91,7 +92,11 @@ def test_a_pod_resumes_exactly_after_a_death_and_a_sigterm(command, tmp_path, co
     run_pod(fewer, command(f"on {fewer}", steps, *options[2:], "--mesh", f"model={fewer}"))
     assert_close(*(tlx.load(tmp_path / name).params for name in (f"on {fewer}", "whole")), 1e-3)
 
+  newest = run / f"checkpoints/{max(saved_steps(run))}"
+  summed_by_host_1 = list(json.loads((newest / "checksums.json").read_text()))[1::count]
+  flip_a_bit(max((newest / name for name in summed_by_host_1), key=lambda f: f.stat().st_size))
   run_pod(count, command("run", steps, *options))
+  assert list(run.glob(f"checkpoints/{newest.name}.damaged.*"))
   assert weights(run) == weights(tmp_path / "whole")
   assert logged_rows(run)[-1]["tokens"] == logged_rows(tmp_path / "whole")[-1]["tokens"]
 
