@@ -121,7 +121,7 @@ def test_t5_11b_lowers_on_256_devices_with_its_state_spread_evenly(small, platfo
 
 @pytest.mark.slow
 def test_planned_memory_is_near_the_compilers(tiny_folder, corpus, tmp_path):
-  args = [ROOT / "benchmarks/planned_memory.py", "plain", "data=4, AdamW", "4 micro-batches"]
+  args = [ROOT / "benchmarks/planned_memory.py", "plain", "data=4, AdamW", "scanned, remat"]
   args += ["--model", tiny_folder, "--text", tmp_path / "text.txt"]
   output = python(*args, JAX_DISABLE_MOST_OPTIMIZATIONS="false")
   print(output)

@@ -10,11 +10,12 @@ from typing import Any
 
 import jax
 
-from tlx.core import hosts, paths, selectors
-from tlx.core.errors import UserError, listing
+from tlx.core import hosts, paths
+from tlx.core.errors import UserError
 from tlx.core.types import Params, Place
 from tlx.models import Tokenizer
 from tlx.runs.adapters import ADAPTER, write_adapter
+from tlx.runs.identity import differences
 from tlx.runs.locks import LOCK, locked
 from tlx.runs.saved import Saved
 from tlx.training.checkpoints import Checkpoints, check_format
@@ -138,14 +139,3 @@ class RunFolder:
     if tokenizer:
       paths.make_folder(self.path / "tokenizer")
       tokenizer.save(self.path / "tokenizer")
-
-
-def differences(before: Mapping[str, Any], after: Mapping[str, Any]) -> str:
-  """Between two sets of settings, in words."""
-  old, new = (selectors.flatten(json.loads(json.dumps(each))) for each in (before, after))
-  changes = [
-    f"{name} was {old.get(name)!r:.40} and is now {new.get(name)!r:.40}"
-    for name in sorted(old.keys() | new.keys())
-    if old.get(name) != new.get(name)
-  ]
-  return listing(changes, 4)

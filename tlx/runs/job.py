@@ -22,7 +22,8 @@ from tlx.models import Execution, Tokenizer, Usage
 from tlx.models.model import Origin, from_scratch
 from tlx.runs.adapters import lasting_name
 from tlx.runs.blueprint import Blueprint
-from tlx.runs.folder import RunFolder, differences
+from tlx.runs.folder import RunFolder
+from tlx.runs.identity import EVALUATION, fixed_settings, require_hosts_alike
 from tlx.runs.opening import open_model, open_tokenizer
 from tlx.runs.run import Run, default_optimizer
 from tlx.runs.saved import make_record
@@ -33,12 +34,6 @@ from tlx.training.stepper import Stepper
 from tlx.training.stopping import noting_sigterm
 
 _log = logging.getLogger(__name__)
-
-_MAY_CHANGE = {"steps", "epochs", "mesh", "remat", "scan_layers", "debug_nans", "callbacks"}
-_MAY_CHANGE |= {"log_every", "checkpoint_every", "keep_checkpoints"}
-_MAY_CHANGE |= {"fused_attention", "profile", "peak_teraflops"}
-_EVALUATION = {"eval_every", "eval_examples", "decoding"}  # may change unless they pick the best
-_KNOWN_BY_CONTENT = {"data", "model", "from_scratch", "architecture", "network"}
 
 
 def find_origin(run: Run, mesh: Mesh) -> Origin:
@@ -105,7 +100,7 @@ class Job(abc.ABC):
   def assemble(self, trainable: Sequence[str], apart: bool = False) -> None:
     """Makes the learner. Mistakes in the loss or the schedule show now, before any folder."""
     run = self.run
-    for name in sorted(_EVALUATION) if not self.contents()[1] else ():
+    for name in sorted(EVALUATION) if not self.contents()[1] else ():
       if getattr(run, name) != getattr(Run, name):
         raise UserError(f"{name} needs data to evaluate on. Give --eval or a validation split.")
     self.optimizer = run.optimizer or default_optimizer(bool(run.tuner or run.method))
@@ -134,7 +129,7 @@ class Job(abc.ABC):
     """
     folder, record = RunFolder(out), self._record()
     identity = {**self._identity(), **(other_settings or {})}
-    self._require_hosts_alike(identity)
+    require_hosts_alike(self.run, identity)
     state = None if hosts.on_leader("folder", folder.record) else self.first_state()
     with folder.claim(record, self.tokenizer, identity):
       checkpoints = folder.checkpoints(self.run.keep_checkpoints)
@@ -242,36 +237,13 @@ class Job(abc.ABC):
 
   def _identity(self) -> dict[str, Any]:
     """All that must be the same for a resumed run to be the same run."""
-    skipped = _MAY_CHANGE | _KNOWN_BY_CONTENT | (set() if self.run.keep_best else _EVALUATION)
-    settings = {name: value for name, value in vars(self.run).items() if name not in skipped}
-    settings |= {"architecture": self.blueprint.architecture, "optimizer": self.optimizer}
-    # What leaving a setting out stands for.
-    settings["trainable"] = self.run.trainable or (None if self.run.tuner else "*")
-    settings["microbatches"] = self.run.microbatches or 1
-    settings["transductive"] = self.run.transductive or None
-    identity = describe(settings)
+    chosen = {"architecture": self.blueprint.architecture, "optimizer": self.optimizer}
+    identity = describe(fixed_settings(self.run) | chosen)
     identity["dtype"] = self.execution.dtype
     identity["weights"] = self._weights_digest
     identity["labels"] = digest(self.usage.labels)
     identity["data"], held_out = self.contents()
     return identity | ({"held_out": held_out} if self.run.keep_best else {})
-
-  def _require_hosts_alike(self, identity: Mapping[str, Any]) -> None:
-    """Hosts that differ would hang, or train on a batch that is nobody's."""
-    if hosts.count() == 1:
-      return
-    free = {name: getattr(self.run, name) for name in (_MAY_CHANGE | _EVALUATION) - {"callbacks"}}
-    own = describe(free) | identity
-    leaders = hosts.on_leader("settings", lambda: own)
-
-    def compare() -> None:
-      if changes := differences(leaders, own):
-        raise UserError(
-          f"This host's run differs from host 0's: {changes}. Give all hosts the same command, "
-          "or keep each by itself with --processes 1."
-        )
-
-    hosts.together("settings", compare)
 
   def _agreed_scores(self, params: Params) -> dict[str, float]:
     """The leader's, so that all hosts pick the same best step whatever a user's metric does."""
