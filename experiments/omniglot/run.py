@@ -35,7 +35,7 @@ ROWS = {
   ),
   "MAML++": ("maml_plus_plus", ["InnerLoop.steps = 3", "Run.batch_size = 8"]),
   "SNAIL": ("snail", ["SNAIL.width = 32", "Run.learning_rate = 0.001"]),
-  "MANN": ("mann", ["MANN.hidden = 100", "MANN.slots = 24"]),
+  "MANN": ("mann", ["MANN.hidden = 100", "MANN.slots = 24", "Run.learning_rate = 0.001"]),
   "iMAML": (
     "imaml",
     [

@@ -15,7 +15,7 @@ from tlx.core.types import Params
 from tlx.meta import curvature, replay
 from tlx.meta.descent import Descent, State
 
-_FEWEST_STATES, _STATE_BYTES = 3, 2**24
+_FEW_STEPS, _STATE_BYTES = 3, 2**24
 
 
 @runtime_checkable
@@ -30,7 +30,8 @@ class Exact:
   """The true gradient, forward over reverse, with each step computed again in the backward pass.
 
   It keeps `states` copies of the adapting parameters and their optimiser state, and replays the
-  steps between them. By default that is √(steps / 2), at least 3, and more if they fit in 16 MiB.
+  steps between them. By default that is one for each of up to 3 steps. For more steps it is
+  √(steps / 3), at least 2, and more if they fit in 16 MiB.
   """
 
   states: int | None = None
@@ -45,7 +46,8 @@ class Exact:
 
   def run(self, descent: Descent, state: State, numbers: range) -> tuple[State, Any]:
     size = sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves(state))
-    states = self.states or max(_FEWEST_STATES, math.isqrt(len(numbers) // 2), _STATE_BYTES // size)
+    fewest = _FEW_STEPS if len(numbers) <= _FEW_STEPS else max(2, math.isqrt(len(numbers) // 3))
+    states = self.states or max(fewest, _STATE_BYTES // size)
     step = descent.step(curvature.forward_over_reverse)
     return replay.scan(step, state, numbers, stride=math.ceil(len(numbers) / states))
 

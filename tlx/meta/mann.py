@@ -27,9 +27,9 @@ class _State(NamedTuple):
 class MANN(Method):
   """An LSTM that reads each example with the label of the one before, and keeps a memory.
 
-  It reads slots by cosine similarity, and writes to those last read or least used. It sees the
-  base's features rather than pixels, a read has a learnt sharpness, and each query goes on from the
-  end of the support, so that queries do not see each other.
+  It reads slots by cosine similarity with a key, and adds that key to those last read or least
+  used. It sees the base's normalised features rather than pixels, a read has a learnt sharpness,
+  and each query goes on from the end of the support, so that queries do not see each other.
   """
 
   hidden: int = 200
@@ -86,9 +86,10 @@ class _Cell(nn.Module):
   @nn.compact
   def __call__(self, state: _State, features_D: jax.Array) -> tuple[_State, jax.Array]:
     heads, slots = state.read_weights_HS.shape
+    features_D = nn.LayerNorm()(features_D)
     inputs = jnp.concatenate([features_D, state.label_C, state.read_HW.ravel()])
     controller, hidden = nn.OptimizedLSTMCell(self.shape.hidden)(state.controller, inputs)
-    keys_HW, additions_HW = jnp.tanh(nn.DenseGeneral((2, *state.read_HW.shape))(hidden))
+    keys_HW = jnp.tanh(nn.DenseGeneral(state.read_HW.shape)(hidden))
     gate_H1 = jax.nn.sigmoid(nn.Dense(heads)(hidden))[:, None]
 
     least_used_HS = jax.nn.one_hot(
@@ -96,7 +97,7 @@ class _Cell(nn.Module):
     )
     write_weights_HS = gate_H1 * state.read_weights_HS + (1 - gate_H1) * least_used_HS
     erased_SW = state.memory_SW * (1 - least_used_HS[0])[:, None]
-    memory_SW = erased_SW + write_weights_HS.T @ additions_HW
+    memory_SW = erased_SW + write_weights_HS.T @ keys_HW
 
     sharpness = jnp.exp(self.param("log_sharpness", nn.initializers.constant(2.0), ()))
     read_weights_HS = jax.nn.softmax(sharpness * unit(keys_HW) @ unit(memory_SW).T)
