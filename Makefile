@@ -47,5 +47,5 @@ bench: env peers
 	$(BIN)/python benchmarks/compare.py
 	$(BIN)/python benchmarks/compare_meta.py speed
 	$(BIN)/python benchmarks/compare_meta.py memory
-	for part in fill stored memory saving; do $(BIN)/python benchmarks/pipeline.py $$part; done
+	for part in fill stored resuming memory saving; do $(BIN)/python benchmarks/pipeline.py $$part; done
 	$(BIN)/python benchmarks/planned_memory.py

@@ -3,6 +3,7 @@
 import argparse
 import dataclasses
 import gzip
+import json
 import os
 import shutil
 import statistics
@@ -79,7 +80,7 @@ def fill():
 
 
 def stored():
-  """On one core, and the first batch at an early step and at a late one."""
+  """From a filled store, on one core."""
   from tlx import data
 
   os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
@@ -93,11 +94,39 @@ def stored():
     batches = batches_of(data.builtins(names), batch_size)
     read(batches, [0])
     tokens, seconds = read(batches, range(1000, 1000 + 2**17 // batch_size))
-    starts = [read(batches_of(data.builtins(names), batch_size), [n])[1] for n in (10, 10**6)]
-    print(
-      f"{'+'.join(names)}, {batch_size} a batch: {tokens / seconds / 1e6:.1f}M tokens/s. The first "
-      f"batch takes {starts[0]:.3f} s at step 10 and {starts[1]:.3f} s at step 1,000,000"
-    )
+    print(f"{'+'.join(names)}, {batch_size} a batch: {tokens / seconds / 1e6:.1f}M tokens/s")
+
+
+def resuming():
+  """One more step of a run whose checkpoint and log are renumbered to say that it got far."""
+  import jax
+
+  import tlx
+  from tlx import data, models, runs
+  from tlx.runs.text_job import TextJob
+  from tlx.training.checkpoints import Checkpoints, Progress
+
+  tiny = models.T5(width=64, mlp_width=128, heads=1, encoder_layers=1, decoder_layers=1)
+  run = runs.Run(data.Mixture(data.builtins(["sst2", "wikitext2"])), architecture=tiny)
+  run = dataclasses.replace(run, batch_size=8, input_length=64, eval_examples=1)
+  with tempfile.TemporaryDirectory() as scratch:
+    first, times = tlx.train(run, Path(scratch, "first"), steps=2).folder, {10: [], 10**6: []}
+    row = json.loads((first / "metrics.jsonl").read_text().splitlines()[-1])
+    state = Checkpoints(first / "checkpoints").restore(2, TextJob(run).abstract_state)
+    for turn in range(3):
+      for step, seconds in times.items():
+        out = shutil.copytree(first, Path(scratch, f"{step} {turn}"))
+        rows = (json.dumps(row | {"step": n}) + "\n" for n in range(10, step + 1, 10))
+        (out / "metrics.jsonl").write_text("".join(rows))
+        number = jax.device_put(np.int32(step), state.step.sharding)
+        checkpoints = Checkpoints(out / "checkpoints")
+        checkpoints.save(state._replace(step=number), Progress(step, step))
+        checkpoints.wait()
+        start = time.perf_counter()
+        tlx.train(run, out, steps=step + 1)
+        seconds.append(time.perf_counter() - start)
+  for step, seconds in times.items():
+    print(f"From step {step:,}: {statistics.median(seconds):.2f} s")
 
 
 def memory_of(file):
@@ -152,7 +181,7 @@ def saving():
 
 if __name__ == "__main__":
   parser = argparse.ArgumentParser(description=__doc__)
-  parser.add_argument("what", help="fill, stored, memory or saving")
+  parser.add_argument("what", help="fill, stored, resuming, memory or saving")
   parser.add_argument("files", nargs="*", help=argparse.SUPPRESS)
   args = parser.parse_args()
   globals()[args.what](*args.files)

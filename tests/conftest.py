@@ -95,7 +95,9 @@ def ask_transformers(tmp_path):
   def ask(name, **request):
     files = tmp_path / "request.json", tmp_path / "answer.npz"
     files[0].write_text(json.dumps({"name": str(name), **request}))
-    subprocess.run([python, ROOT / "tests/peers/transformers_outputs.py", *files], check=True)
+    one_thread = os.environ | {"OMP_NUM_THREADS": "1"}  # more would spin against other tests
+    script = ROOT / "tests/peers/transformers_outputs.py"
+    subprocess.run([python, script, *files], check=True, env=one_thread)
     return dict(np.load(files[1]))
 
   return ask

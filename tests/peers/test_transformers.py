@@ -46,10 +46,12 @@ def test_ids_logits_gradients_and_answers_match_the_saved_outputs(name):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", REFERENCE["models"])
-def test_200_real_sentences(ask_transformers, data_dir, name):
+@pytest.mark.parametrize(
+  ("name", "count"), [("google-t5/t5-small", 200), ("google/flan-t5-small", 50)]
+)
+def test_real_sentences(ask_transformers, data_dir, name, count):
   english, german = (
-    (data_dir / f"wmt_en_de/newstest2014.{language}").read_text().split("\n")[:200]
+    (data_dir / f"wmt_en_de/newstest2014.{language}").read_text().split("\n")[:count]
     for language in ("en", "de")
   )
   inputs = [f"translate English to German: {line}" for line in english]

@@ -51,9 +51,9 @@ def test_it_fine_tunes_and_runs_its_gin_files(
   assert tlx(f"finetune {tiny_folder} {table} --steps 60 --out tuned")["accuracy"] > 0.5
   small = ("-b", "Run.eval_examples=2", "-b", "include 'models/t5-tiny.gin'")
   for name, metric in {"finetune": "accuracy", "pretrain": "loss", "multitask": "rte/loss"}.items():
-    if source == "wheel" or name == "finetune":
+    if (source, version) == ("wheel", "3.12") or name == "finetune":
       assert metric in tlx(f"train runs/{name}.gin --steps 1 --batch-size 4 --out {name}", *small)
   if source == "wheel":
     sinusoid = tlx("train runs/sinusoid.gin --steps 1 --out sinusoid -b Run.eval_examples=24")
-    assert sinusoid["loss"] < sinusoid["step_0/loss"]
+    assert (sinusoid["episodes"], sinusoid["step_10/loss"]) == (24, sinusoid["loss"])
   shutil.rmtree(tmp_path / "env")

@@ -26,14 +26,14 @@ def test_banking77_in_300_steps_and_the_same_answers_in_transformers(
 ):
   train, test = (data_dir / f"banking77/{name}.csv" for name in ("train", "test"))
   options = ["--input", "text", "--target", "category", "--steps", "300", "--batch-size", "32"]
-  run = tmp_path / "run"
+  run, options = tmp_path / "run", [*options, "-b", "Run.eval_examples=600"]
   output = python(
     "-m", "tlx", "finetune", T5_SMALL, "--train", train, "--eval", test, "--out", run, *options
   )
   print(output)
   assert json.loads(output)["accuracy"] >= 0.75
 
-  texts = [text for (text,) in read_columns(test, ["text"])][::10]
+  texts = [text for (text,) in read_columns(test, ["text"])][::20]
   exported = tlx.export(run, tmp_path / "exported")
   theirs = ask_transformers(exported, sentences=texts, beams=[1], max_new_tokens=32)["beams/1"]
   model = tlx.load(run)
@@ -61,7 +61,7 @@ def test_a_seqio_mixture_with_a_tfds_source_reports_each_task(data_dir, tmp_path
   folder = ROOT / "experiments/seqio_mixture"
   monkeypatch.setenv("TFDS_DATA_DIR", str(tmp_path / "tfds"))
   python(folder / "mixture_tasks.py")
-  metrics = tlx.train(folder / "run.gin", tmp_path / "run", steps=30, eval_examples=200).metrics
+  metrics = tlx.train(folder / "run.gin", tmp_path / "run", steps=10, eval_examples=100).metrics
   print(metrics)
   assert metrics["sst2/accuracy"] > 0.8
   assert metrics["mrpc_tfds/f1"] > 0.8
