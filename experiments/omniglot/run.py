@@ -57,7 +57,6 @@ ROWS = {
   "Semi-supervised ProtoNet": ("semi_protonet", ["Run.batch_size = 8"]),
   "Proto-MAML": ("proto_maml", ["InnerLoop.rate = 0.05"]),
 }
-STEPS = {"LSTM optimiser": 1600}  # whose steps slow down after the trial
 HEADER = "from __gin__ import dynamic_registration\nimport optax\ninclude 'runs/omniglot.gin'\n"
 
 
@@ -75,7 +74,7 @@ def train(name, out):
     trial = tlx.train(
       config, Path(scratch, "trial"), bindings, steps=40, log_every=20, eval_examples=2
     )
-    steps = STEPS.get(name) or round(SECONDS / logged(trial)[-1]["seconds_per_step"])
+    steps = round(SECONDS / logged(trial)[-1]["seconds_per_step"])
     return tlx.train(config, out / name, bindings, steps=steps, eval_examples=2)
 
 
