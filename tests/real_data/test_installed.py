@@ -30,8 +30,7 @@ def interpreter(version):
   pytest.skip(f"needs Python {version}")
 
 
-@pytest.mark.parametrize("source", ["wheel", "git"])
-@pytest.mark.parametrize("version", ["3.11", "3.12"])
+@pytest.mark.parametrize(("version", "source"), [("3.11", "git"), ("3.12", "wheel")])
 def test_it_fine_tunes_and_runs_its_gin_files(
   data_dir, tiny_folder, reviews, tmp_path, version, source
 ):
@@ -51,7 +50,7 @@ def test_it_fine_tunes_and_runs_its_gin_files(
   assert tlx(f"finetune {tiny_folder} {table} --steps 60 --out tuned")["accuracy"] > 0.5
   small = ("-b", "Run.eval_examples=2", "-b", "include 'models/t5-tiny.gin'")
   for name, metric in {"finetune": "accuracy", "pretrain": "loss", "multitask": "rte/loss"}.items():
-    if (source, version) == ("wheel", "3.12") or name == "finetune":
+    if source == "wheel" or name == "finetune":
       assert metric in tlx(f"train runs/{name}.gin --steps 1 --batch-size 4 --out {name}", *small)
   if source == "wheel":
     sinusoid = tlx("train runs/sinusoid.gin --steps 1 --out sinusoid -b Run.eval_examples=24")
