@@ -67,9 +67,9 @@ def device_of(mesh: Mesh) -> Any:
   return mesh.abstract_mesh.abstract_device
 
 
-def describe(mesh: Mesh) -> str:
+def describe(sizes: Mapping[str, int]) -> str:
   """As `--mesh` takes it."""
-  return ",".join(f"{axis}={size}" for axis, size in mesh.shape.items() if size > 1) or "data=1"
+  return ",".join(f"{axis}={size}" for axis, size in sizes.items() if size > 1) or "data=1"
 
 
 def across_slices(shape: Sequence[int], slices: int) -> list[int]:

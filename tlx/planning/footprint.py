@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from tlx.core import sharding
+from tlx.core import meshes, sharding
 from tlx.core.programs import Node, Program
 
 Axes = frozenset[str]
@@ -26,7 +26,6 @@ _COSTLY = {"exp", "log", "tanh", "logistic", "erf", "pow", "random_bits", "three
 
 class Footprint:
   def __init__(self, program: Program, input_axes: Sequence[Axes]) -> None:
-    self.flops, self.model_flops = program.flops, program.model_flops
     self._collectives: collections.Counter[tuple[str, str, Axes]] = collections.Counter()
     self._axes = collections.defaultdict(frozenset, zip(program.inputs, input_axes, strict=True))
     self._gathered: set[Node] = set()
@@ -40,7 +39,7 @@ class Footprint:
 
   def traffic(self, sizes: Mapping[str, float]) -> dict[str, float]:
     """The bytes that one device sends along each mesh axis, with ring collectives."""
-    sent = dict.fromkeys(("data", "fsdp", "model"), 0.0)
+    sent = dict.fromkeys(meshes.AXES, 0.0)
 
     def ring(axis: str, size: float) -> None:
       sent[axis] += size * (1 - 1 / sizes[axis])

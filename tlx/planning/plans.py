@@ -43,8 +43,8 @@ class Needs:
 
   @property
   def options(self) -> str:
-    text = "--mesh " + (",".join(f"{k}={n}" for k, n in self.mesh.items() if n > 1) or "data=1")
-    return text + f" -b Run.remat={self.remat} -b Run.microbatches={self.microbatches}"
+    bindings = f"-b Run.remat={self.remat} -b Run.microbatches={self.microbatches}"
+    return f"--mesh {meshes.describe(self.mesh)} {bindings}"
 
 
 @dataclass(frozen=True, repr=False)
@@ -126,6 +126,7 @@ def needs(job: Job, chip: devices.Device, usable: int, shapes: list[dict[str, in
   batch = job.batch_shapes(job.mesh)
   traced_rows = len(jax.tree.leaves(batch)[0])
   program = programs.flatten(jax.make_jaxpr(job.stepper().step)(job.abstract_state, batch, 0))
+  total_flops = program.flops
   split_every_way = job.state_shapes(meshes.imagined(dict.fromkeys(meshes.AXES, 2)))
   axes = [axes_of(leaf.sharding.spec) for leaf in jax.tree.leaves(split_every_way)]
   footprint = Footprint(
@@ -137,7 +138,7 @@ def needs(job: Job, chip: devices.Device, usable: int, shapes: list[dict[str, in
     state = job.state_shapes(mesh)
     sizes = {**mesh.shape, ROWS: sharding.row_shards(mesh) * traced_rows / rows}
     state_bytes, scratch = sharding.bytes_on_a_device(state), footprint.scratch_bytes(sizes)
-    flops, traffic = footprint.flops * rows / traced_rows, footprint.traffic(sizes)
+    flops, traffic = total_flops * rows / traced_rows, footprint.traffic(sizes)
     return Needs(
       dict(mesh.shape),
       job.run.remat,

@@ -199,7 +199,7 @@ class Job(abc.ABC):
       "Training %s parameters for %d steps of %d %s, in %s on %d × %s%s",
       *(f"{trained:,}", self.steps, self.run.batch_size, self.units[1], self.execution.dtype),
       *(self.mesh.size, meshes.device_of(self.mesh).device_kind),
-      f" ({meshes.describe(self.mesh)})" if self.mesh.size > 1 else "",
+      f" ({meshes.describe(self.mesh.shape)})" if self.mesh.size > 1 else "",
     )
 
   @property
