@@ -44,7 +44,7 @@ def stored_examples(folder, name):
 
 def time_tlx(args, name):
   from tlx import data, models, runs, training
-  from tlx.data.tasks import TokenExample
+  from tlx.data.examples import TokenExample
   from tlx.runs.text_job import TextJob
 
   def read():

@@ -12,8 +12,12 @@ if TYPE_CHECKING:
 
 __all__ = [  # noqa: F405
   "adapt",
+  "embed",
+  "embed_file",
   "eval",
   "export",
+  "fill",
+  "fill_file",
   "finetune",
   "inspect",
   "join",

@@ -1,15 +1,22 @@
 """What `import tlx` offers. Each command is one of these functions."""
 
 from tlx.api.adapting import adapt
+from tlx.api.embedding import embed, embed_file
+from tlx.api.evaluating import eval
+from tlx.api.loading import export, load
+from tlx.api.predicting import fill, fill_file, predict, predict_file, score
 from tlx.api.training import Result, finetune, inspect, meta_train, plan, pretrain, train
-from tlx.api.using import eval, export, load, predict, predict_file, score
 from tlx.core.hosts import join
 
 __all__ = [
   "Result",
   "adapt",
+  "embed",
+  "embed_file",
   "eval",
   "export",
+  "fill",
+  "fill_file",
   "finetune",
   "inspect",
   "join",

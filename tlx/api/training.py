@@ -18,11 +18,15 @@ from tlx.core import hosts, meshes, paths
 from tlx.core.checks import require_at_least
 from tlx.core.errors import UserError
 from tlx.core.types import Place
+from tlx.data import annotated
 from tlx.data.files import read_lines
+from tlx.models.configs import FAMILIES
 from tlx.runs import Run, inspection
 from tlx.runs.folder import RunFolder
+from tlx.runs.frozen_job import FrozenJob
 from tlx.runs.job import Job
 from tlx.runs.meta_job import MetaJob
+from tlx.runs.opening import open_model
 from tlx.runs.text_job import TextJob
 
 
@@ -55,9 +59,9 @@ def finetune(
   model: Place,
   *,
   train: Place,
-  input: str | Sequence[str],
-  target: str,
   out: Place,
+  input: str | Sequence[str] = (),
+  target: str | None = None,
   eval: Place | None = None,
   prefix: str | None = None,
   target_kind: str | None = None,
@@ -66,22 +70,34 @@ def finetune(
   bindings: Sequence[str] = (),
   **settings: Any,
 ) -> Result:
-  """Teaches a model to write a table's `target` column from its `input` columns.
+  """Teaches a model a table's `target` column from its `input` columns, or a CoNLL or SQuAD file.
+
+  The model and the data decide the head, unless `head` names one.
 
   >>> run = tlx.finetune("google-t5/t5-small", train="train.csv", eval="dev.csv",
   ...                    input="text", target="label", out="out/intents")
   >>> tlx.predict(run, ["My card has not arrived."])
   """
-  lines = files.bindings(
-    "data.table_task",
-    train=_absolute(train),
-    validation=eval and _absolute(eval),
-    inputs=as_list(input),
-    target=target,
-    prefix=prefix,
-    target_kind=target_kind,
-  )
-  lines += ["runs.Run.data = @data.table_task()", *_start_from(model, from_scratch)]
+  inputs = as_list(input)
+  layout = annotated.layout_of(train, inputs)
+  given = {"inputs": inputs or None, "target": target, "prefix": prefix, "target_kind": target_kind}
+  if eval and annotated.layout_of(eval, inputs) != layout:
+    raise UserError(f"{train} is a {layout} file and {eval} is not. Give two of one kind.")
+  if layout == annotated.TABLE and not target:
+    raise UserError(f"{train} is a table. Name the column to learn with --target.")
+  if (layout != annotated.TABLE and target_kind) or (layout == annotated.CONLL and prefix):
+    raise UserError(
+      f"{train} is a {layout} file, which takes no such option. Drop --target-kind or --prefix."
+    )
+  if layout == annotated.SQUAD:
+    annotated.squad_columns(inputs, given.pop("target"))  # type: ignore[arg-type]
+  task = f"data.{layout}_task"
+  lines = files.bindings(task, train=_absolute(train), validation=eval and _absolute(eval), **given)
+  # Frozen features have no rate for the recipe to set.
+  lines += [
+    f"runs.Run.data = @{task}()",
+    *_start_from(model, from_scratch, recipe=tuning != "frozen"),
+  ]
   lines.append(files.include("tuning", tuning, "tuning"))
   return _train(files.HEADER + "\n".join(lines), out, bindings, settings)
 
@@ -93,22 +109,22 @@ def pretrain(
   out: Place,
   eval: Place | Sequence[Place] = (),
   column: str | None = None,
-  objective: str = "span_corruption",
+  objective: str | None = None,
   from_scratch: bool = False,
   bindings: Sequence[str] = (),
   **settings: Any,
 ) -> Result:
-  """Trains a model on plain text, from its weights or `from_scratch`.
+  """Trains a model on plain text, from its weights or `from_scratch`, by its family's objective.
 
   >>> tlx.pretrain("t5-tiny", from_scratch=True, text="corpus.txt", out="out/tiny", steps=1000)
   """
   train, validation = ([_absolute(path) for path in as_list(paths)] for paths in (text, eval))
   lines = [
     "include 'recipes/pretraining.gin'",
-    files.include("objectives", objective, "objective"),
+    *_start_from(model, from_scratch),
+    files.include("objectives", objective or _own_objective(model, from_scratch), "objective"),
     "runs.Run.data = @data.text_task()",
     *files.bindings("data.text_task", train=train, validation=validation, column=column),
-    *_start_from(model, from_scratch),
   ]
   return _train(files.HEADER + "\n".join(lines), out, bindings, settings)
 
@@ -186,7 +202,7 @@ def plan(
 
 
 def make_job(run: Run, mesh: Mesh | None = None) -> Job:
-  return MetaJob(run, mesh) if run.method else TextJob(run, mesh)
+  return (MetaJob if run.method else FrozenJob if run.frozen_features else TextJob)(run, mesh)
 
 
 def as_list(value: Any) -> list[Any]:
@@ -202,7 +218,8 @@ def _train(
 ) -> Result:
   folder = _vacant_or_own(out)
   with _configured(text, bindings, settings, path) as (job, config):
-    chosen: dict[str, Any] = {} if job.run.epochs else {"steps": job.steps}
+    chosen: dict[str, Any] = {"learning_rate": job.learning_rate} if job.steps else {}
+    chosen |= {"steps": job.steps} if job.steps and not job.run.epochs else {}
     chosen["dtype"] = job.execution.dtype
     return Result(folder, job.train(folder, config.text(**chosen), config.hidden_settings()))
 
@@ -261,6 +278,14 @@ def _read(path: Path) -> str:
 
 def _absolute(path: Place) -> str:
   return str(paths.as_path(path).absolute())
+
+
+def _own_objective(model: Place, from_scratch: bool) -> str:
+  name = paths.name_of(model)
+  if from_scratch and name in files.choices("models") and not paths.as_path(name).exists():
+    return next(kind.objective for stem, kind in FAMILIES.items() if name.startswith(f"{stem}-"))
+  hosts.join()
+  return open_model(name, weights=False).architecture.objective
 
 
 def _start_from(model: Place, from_scratch: bool, recipe: bool = True) -> list[str]:

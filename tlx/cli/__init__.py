@@ -67,19 +67,26 @@ def _run(command: str, options: dict[str, Any]) -> None:
 
 def _results(command: str, options: dict[str, Any]) -> Iterator[object]:
   from tlx import api
+  from tlx.api.predicting import Conllu
 
   if "module" in options:
     sys.path.append(str(Path.cwd()))
-  if command in ("predict", "eval", "export"):
+  if command in ("predict", "fill", "embed", "eval", "export"):
     names = {"dtype", "mesh", "input_length", "base", "module"} & options.keys()
     loading = {name: options.pop(name) for name in names}
     if "task" in options and "module" in loading:
       options["module"] = loading["module"]
     options["model"] = api.load(options["model"], **loading)
+  if "labels" in options:
+    pairs = [label.partition("=") for label in options["labels"]]
+    options["labels"] = {label: words or label for label, _, words in pairs}
   match command:
-    case "predict":
+    case "predict" | "fill":
       sys.stdout.reconfigure(encoding="utf-8")  # type: ignore[union-attr]
-      yield from (json.dumps(row, ensure_ascii=False) for row in api.predict_file(**options))
+      for row in getattr(api, f"{command}_file")(**options):
+        yield row if isinstance(row, Conllu) else json.dumps(row, ensure_ascii=False)
+    case "embed":
+      api.embed_file(**options)
     case "eval":
       yield json.dumps(api.eval(**options))
     case "inspect" | "plan":

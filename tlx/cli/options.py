@@ -6,6 +6,7 @@ from typing import NoReturn
 
 _MODEL = "a Hugging Face hub name or folder, a T5X checkpoint, a run folder or an adapter file"
 _TABLE = "CSV, TSV, JSON Lines or Parquet, plain or gzipped"
+_FILE = f"a table ({_TABLE}), or a CoNLL or SQuAD file"
 
 
 class _Parser(argparse.ArgumentParser):
@@ -24,13 +25,22 @@ def make_parser() -> argparse.ArgumentParser:
       name, help=purpose, description=purpose, argument_default=argparse.SUPPRESS
     )
 
-  finetune = command("finetune", "teach a model to write one column of a table from others")
+  finetune = command("finetune", "teach a model one column of a table, or a CoNLL or SQuAD file")
   _add_start(finetune)
-  finetune.add_argument("--train", required=True, metavar="FILE", help=_TABLE)
-  finetune.add_argument("--eval", metavar="FILE", help="a table to score the result on")
-  _add_columns(finetune, required=True)
-  _add_target(finetune, required=True)
-  finetune.add_argument("--tuning", metavar="NAME", help="full (the default) or lora")
+  finetune.add_argument("--train", required=True, metavar="FILE", help=_FILE)
+  finetune.add_argument("--eval", metavar="FILE", help="another, to score the result on")
+  _add_columns(finetune, required=False)
+  _add_target(finetune)
+  finetune.add_argument(
+    "--head",
+    metavar="NAME",
+    help="generate, classify, multilabel, regress, tag, qa or choose; by default, picked",
+  )
+  finetune.add_argument(
+    "--tuning",
+    metavar="NAME",
+    help="full (the default), lora, or frozen for a linear head on fixed features",
+  )
   _add_training(finetune)
 
   pretrain = command("pretrain", "train a model on plain text")
@@ -39,7 +49,11 @@ def make_parser() -> argparse.ArgumentParser:
   pretrain.add_argument("--text", required=True, help="text files or tables", **many_files)  # type: ignore[arg-type]
   pretrain.add_argument("--eval", help="text to measure the loss on", **many_files)  # type: ignore[arg-type]
   pretrain.add_argument("--column", metavar="COL", help="the text's column in a table (text)")
-  pretrain.add_argument("--objective", metavar="NAME", help="span_corruption by default")
+  pretrain.add_argument(
+    "--objective",
+    metavar="NAME",
+    help="span_corruption, masked_lm, causal_lm or infilling; by default, the family's own",
+  )
   _add_training(pretrain)
 
   meta = command("meta-train", "teach a model to learn new classes from a few examples")
@@ -88,19 +102,47 @@ def make_parser() -> argparse.ArgumentParser:
 
   predict = command("predict", "write an answer for each row of a table, as JSON Lines")
   predict.add_argument("model", metavar="MODEL", help=_MODEL)
-  predict.add_argument("file", metavar="FILE", help=_TABLE)
-  _add_columns(predict, required=True)
+  predict.add_argument("file", metavar="FILE", help=_FILE)
+  _add_columns(predict, required=False)
+  predict.add_argument("--target", metavar="COL", help="of --shots, or CoNLL-U's column to write")
+  _add_prompting(predict)
   _add_decoding(predict)
   _add_loading(predict)
+
+  fill = command("fill", "fill each ___ or [MASK] in a table's texts, as JSON Lines")
+  fill.add_argument("model", metavar="MODEL", help=_MODEL)
+  fill.add_argument("file", metavar="FILE", help=_TABLE)
+  fill.add_argument("--input", required=True, metavar="COL")
+  fill.add_argument("--top", type=int, metavar="N", help="an encoder's candidates for a blank (5)")
+  _add_decoding(fill)
+  _add_loading(fill)
+
+  embed = command("embed", "write a vector for each row of a table")
+  embed.add_argument("model", metavar="MODEL", help=_MODEL)
+  embed.add_argument("file", metavar="FILE", help=f"{_TABLE}; without --input, a text on each line")
+  _add_columns(embed, required=False)
+  embed.add_argument("--out", required=True, metavar="FILE", help="a new .npy or .parquet file")
+  embed.add_argument(
+    "--layers", type=_numbers, metavar="N,N", help="0 is the embedding; by default, the last"
+  )
+  embed.add_argument("--pooling", choices=["mean", "first", "last", "max"], help="mean by default")
+  embed.add_argument("--normalize", action="store_true", help="to a length of 1")
+  _add_running(embed)
+  _add_loading(embed)
 
   evaluate = command("eval", "score a model on a task or a table, as JSON")
   evaluate.add_argument("model", metavar="MODEL", help=_MODEL)
   evaluate.add_argument("--task", metavar="NAME", help="a built-in task, such as sst2")
   _add_loading(evaluate, ", or that registers --task with seqio")
   evaluate.add_argument("--split", choices=["train", "validation", "test"], help="of the task")
-  evaluate.add_argument("--data", metavar="FILE", help=_TABLE)
+  evaluate.add_argument("--data", metavar="FILE", help=_FILE)
+  evaluate.add_argument(
+    "--text", metavar="FILE", help="plain text, for a language model's perplexity"
+  )
+  evaluate.add_argument("--stride", type=int, metavar="N", help="between its windows (half of one)")
   _add_columns(evaluate, required=False)
-  _add_target(evaluate, required=False)
+  _add_target(evaluate)
+  _add_prompting(evaluate)
   evaluate.add_argument(
     "--examples", type=int, metavar="N", help="a random sample only, or this many episodes"
   )
@@ -112,7 +154,19 @@ def make_parser() -> argparse.ArgumentParser:
   export.add_argument("--mesh", type=_mesh, metavar="data=2,fsdp=2,model=2")
   _add_loading(export)
 
-  for each in (finetune, pretrain, meta, adapt, train, inspect, predict, evaluate, export):
+  for each in (
+    finetune,
+    pretrain,
+    meta,
+    adapt,
+    train,
+    inspect,
+    predict,
+    fill,
+    embed,
+    evaluate,
+    export,
+  ):
     _add_hosts(each)
   return parser
 
@@ -138,11 +192,26 @@ def _add_columns(parser: argparse.ArgumentParser, required: bool) -> None:
   parser.add_argument("--prefix", metavar="TEXT", help="goes before each input, like 'summarize:'")
 
 
-def _add_target(parser: argparse.ArgumentParser, required: bool) -> None:
-  parser.add_argument("--target", required=required, metavar="COL", help="the right answers")
+def _add_target(parser: argparse.ArgumentParser) -> None:
+  parser.add_argument("--target", metavar="COL", help="the right answers")
   parser.add_argument(
     "--target-kind", choices=["labels", "text"], help="by default, the training data decides"
   )
+
+
+def _add_prompting(parser: argparse.ArgumentParser) -> None:
+  group = parser.add_argument_group("with no fine-tuning")
+  group.add_argument(
+    "--label",
+    dest="labels",
+    action="append",
+    metavar="LABEL[=WORDS]",
+    help="one to choose among, and what the model calls it; may be repeated",
+  )
+  group.add_argument(
+    "--prompt", type=_lines, metavar="TEXT", help="like 'Review: {text}\\nIt was {label}.'"
+  )
+  group.add_argument("--shots", metavar="FILE", help="worked examples, put before each input")
 
 
 def _add_loading(parser: argparse.ArgumentParser, also: str = "") -> None:
@@ -188,9 +257,26 @@ def _add_decoding(parser: argparse.ArgumentParser) -> None:
   group.add_argument("--top-p", type=float, metavar="X")
   group.add_argument("--seed", type=int, metavar="N")
   group.add_argument("--free", action="store_true", help="allow answers that are not labels")
-  group.add_argument("--input-length", type=int, metavar="N", help="tokens kept of an input")
+  group.add_argument("--stop", type=_lines, metavar="TEXT", help="ends an answer, like '\\n'")
+  _add_running(parser)
+
+
+def _add_running(parser: argparse.ArgumentParser) -> None:
+  group = parser.add_argument_group("running")
+  group.add_argument("--input-length", type=int, metavar="N", help="tokens read at once")
   group.add_argument("--dtype", choices=["float32", "bfloat16"], help="float32 by default")
   group.add_argument("--mesh", type=_mesh, metavar="data=2,fsdp=2,model=2")
+
+
+def _lines(text: str) -> str:
+  return text.replace("\\n", "\n")
+
+
+def _numbers(text: str) -> list[int]:
+  try:
+    return [int(number) for number in text.split(",")]
+  except ValueError:
+    raise argparse.ArgumentTypeError(f"{text!r} is not like 4,8,-1") from None
 
 
 def _mesh(text: str) -> dict[str, int]:

@@ -20,14 +20,31 @@ class Ragged:
     return Ragged(values, np.concatenate([[0], np.cumsum(lengths, dtype=np.int64)]))
 
   @staticmethod
-  def from_lists(sequences: Sequence[Sequence[int]]) -> "Ragged":
+  def from_lists(sequences: Sequence[Sequence[int] | np.ndarray]) -> "Ragged":
     values = np.fromiter(itertools.chain.from_iterable(sequences), np.int32)
     return Ragged.from_lengths(values, np.fromiter(map(len, sequences), np.int64))
+
+  @staticmethod
+  def from_rows(rows_NL: np.ndarray) -> "Ragged":
+    return Ragged(rows_NL.ravel(), rows_NL.shape[1] * np.arange(len(rows_NL) + 1))
 
   @staticmethod
   def concatenate(parts: Sequence["Ragged"]) -> "Ragged":
     values = np.concatenate([part.values for part in parts])
     return Ragged.from_lengths(values, np.concatenate([part.lengths for part in parts]))
+
+  @staticmethod
+  def join(*parts: "Ragged | Sequence[int]") -> "Ragged":
+    """Each sequence of the first part, followed by that of the next. A list goes in every one."""
+    count = next(len(part) for part in parts if isinstance(part, Ragged))
+    columns = [
+      part if isinstance(part, Ragged) else Ragged.from_lists([part]).take(np.zeros(count, int))
+      for part in parts
+    ]
+    in_turn = Ragged.concatenate(columns).take(
+      np.arange(count * len(parts)).reshape(len(parts), count).T.ravel()
+    )
+    return Ragged(in_turn.values, in_turn.offsets[:: len(parts)])
 
   def __len__(self) -> int:
     return len(self.offsets) - 1
@@ -46,11 +63,29 @@ class Ragged:
     lengths = self.lengths_of(indices)
     return Ragged.from_lengths(self.values[spans(self.offsets[indices], lengths)], lengths)
 
-  def truncate(self, limit: int) -> "Ragged":
-    """Cuts sequences to `limit` tokens and keeps their last one, the end-of-text mark."""
+  def slice(self, starts: np.ndarray | int, lengths: np.ndarray | int) -> "Ragged":
+    return self.stretches(np.arange(len(self)), starts, lengths)
+
+  def stretches(
+    self, indices: np.ndarray, starts: np.ndarray | int, lengths: np.ndarray | int
+  ) -> "Ragged":
+    """A stretch of each of those sequences, or as much of it as there is."""
+    lengths = np.clip(self.lengths_of(indices) - starts, 0, lengths)
+    return Ragged.from_lengths(self.values[spans(self.offsets[indices] + starts, lengths)], lengths)
+
+  def flagged(self, flag: int) -> "Ragged":
+    return Ragged(self.values | np.int32(flag), self.offsets)
+
+  def truncate(self, limit: int, keep_end: bool = False) -> "Ragged":
+    """Cuts sequences to `limit` tokens and keeps their last one, the end-of-text mark.
+
+    With `keep_end`, they keep their first one, and what comes after it is cut.
+    """
     if self.lengths.max(initial=0) <= limit:
       return self
     lengths = np.minimum(self.lengths, limit)
+    if keep_end:
+      return Ragged.join(self.slice(0, 1), self.slice(self.lengths - lengths + 1, limit))
     places = spans(self.offsets[:-1], lengths)
     places[np.cumsum(lengths)[lengths > 0] - 1] = self.offsets[1:][lengths > 0] - 1
     return Ragged.from_lengths(self.values[places], lengths)

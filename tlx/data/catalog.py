@@ -4,15 +4,18 @@ import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
+from typing import Any
 
 from tlx.core.checks import checked
 from tlx.core.errors import UserError, listing, suggest
 from tlx.core.paths import as_path
 from tlx.core.types import Place
-from tlx.data import public_files
+from tlx.data import public_files, squad
+from tlx.data.annotated import question_example
+from tlx.data.examples import Example
 from tlx.data.public_files import Row
 from tlx.data.tables import json_records
-from tlx.data.tasks import Example, Shard, Task
+from tlx.data.tasks import Shard, Task
 from tlx.models.usage import Template, space_punctuation
 from tlx.objectives.corruption import Objective, SpanCorruption
 
@@ -27,10 +30,19 @@ class _Entry:
   metrics: Sequence[str] = ()
   labels: Sequence[str] | None = None
   tfds_splits: Mapping[str, str] = field(default_factory=dict)
+  for_heads: Mapping[str, Any] = field(default_factory=dict)
 
 
-def _texts(row: Row, inputs: Sequence[str], target: str | None = None) -> Example:
-  return Example([row[name] for name in inputs], [row[target]] if target else [])
+def _texts(row: Row, inputs: Sequence[str], target: str) -> Example:
+  return Example([row[name] for name in inputs], [row[target]])
+
+
+def _line(row: Row) -> Example:
+  return Example([f"{row['text']}\n"])
+
+
+def _score(row: Row, fields: Sequence[str], labels: Sequence[str]) -> Example:
+  return Example([row[name] for name in fields], [str(row["label"])] * (row["label"] >= 0))
 
 
 def _labelled(row: Row, fields: Sequence[str], labels: Sequence[str]) -> Example:
@@ -63,6 +75,7 @@ def _glue(
   part: str = "",
 ) -> _Entry:
   fields = tuple(column for column in columns if column != "label")
+  usual = fields[::-1] if name == "mnli" else fields  # T5 alone puts the hypothesis first
   return _Entry(
     f"glue/{name}",
     partial(public_files.glue_tsv, columns=columns, classes=classes, header=header),
@@ -72,6 +85,11 @@ def _glue(
     metrics,
     labels,
     {"validation": f"validation{part}", "test": f"test{part}"},
+    {
+      "parse": partial(_labelled if classes else _score, fields=usual, labels=labels),
+      "template": Template(fields=usual),
+      "head": "classify" if classes else "regress",
+    },
   )
 
 
@@ -142,11 +160,12 @@ ENTRIES = {
   "wnli": _glue("wnli", "WNLI", _PAIR, ("not_entailment", "entailment")),
   "squad": _Entry(
     "squad/v1.1",
-    public_files.squad_json,
+    squad.read,
     {"train": ["squad/train-v1.1.json"], "validation": ["squad/dev-v1.1.json"]},
     _squad,
     Template(fields=("question", "context"), space_punctuation=True),
     ["squad"],
+    for_heads={"parse": question_example, "template": Template(fields=squad.COLUMNS), "head": "qa"},
   ),
   "wmt_en_de": _translation("wmt_t2t_translate/de-en", "wmt_en_de", "de", **_WMT),
   "wmt_en_fr": _translation("wmt15_translate/fr-en", "wmt_en_fr", "fr", **_WMT),
@@ -184,9 +203,9 @@ ENTRIES = {
       split: [f"wikitext-2/wiki.{stem}.tokens"]
       for split, stem in _named("train", "test", validation="valid").items()
     },
-    partial(_texts, inputs=["text"]),
+    _line,
   ),
-  "c4": _Entry("c4/en", json_records, {}, partial(_texts, inputs=["text"])),
+  "c4": _Entry("c4/en", json_records, {}, _line),
 }
 
 
@@ -218,6 +237,7 @@ def builtin(
     entry.labels,
     entry.metrics,
     objective if entry.template is None else None,
+    for_heads=entry.for_heads,
   )
 
 

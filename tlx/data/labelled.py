@@ -90,7 +90,7 @@ def labelled_table(
     labels = [answers[0] for answers in examples.answers()]
     refuse_near_twins(sorted(set(labels)), files[split], "rename one")
     tokens = examples.take(np.arange(examples.size)).inputs
-    return Pool(str(files[split]), tokens, np.array(labels, object), task.template)
+    return Pool(str(files[split]), tokens, np.array(labels, object), examples.task.template)
 
   return Labelled(read)
 

@@ -3,7 +3,6 @@
 import csv
 import glob
 import itertools
-import json
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from pathlib import Path
@@ -11,7 +10,7 @@ from typing import Any
 
 from tlx.core.errors import UserError
 from tlx.data import worker
-from tlx.data.files import MAX_LINE, read_lines, read_pieces
+from tlx.data.files import read_lines
 from tlx.data.tasks import Shard
 
 Row = dict[str, Any]
@@ -58,18 +57,6 @@ def glue_tsv(
     except (AttributeError, KeyError, ValueError) as error:
       raise UserError(f"Row {number} of {path} is not in GLUE's format: {error!r}.") from error
     yield fields | {"label": label}
-
-
-def squad_json(path: Path) -> Iterator[Row]:
-  for article in json.loads("".join(read_pieces(path, MAX_LINE)))["data"]:
-    for paragraph in article["paragraphs"]:
-      for question in paragraph["qas"]:
-        answers = {"text": [answer["text"] for answer in question["answers"]]}
-        yield {
-          "question": question["question"],
-          "context": paragraph["context"],
-          "answers": answers,
-        }
 
 
 def aligned_lines(*paths: Path, fields: Sequence[str]) -> Iterator[Row]:

@@ -12,7 +12,8 @@ import numpy as np
 import seqio
 import tensorflow as tf
 
-from tlx.data.tasks import Example, Task
+from tlx.data.examples import Example
+from tlx.data.tasks import Task
 from tlx.models import huggingface
 from tlx.models.tokenizer import Tokenizer
 

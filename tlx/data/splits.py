@@ -1,6 +1,7 @@
 """One split of one task, as an endless shuffled stream that can be read from any position."""
 
 import bisect
+import dataclasses
 import functools
 import logging
 import math
@@ -39,7 +40,10 @@ class Split:
   def __init__(
     self, task: Task, name: str, tokenizer: Tokenizer, lengths: Lengths, seed: int = 0
   ) -> None:
-    self.task, self.name, self._tokenizer, self._lengths = task, name, tokenizer, lengths
+    if not (tokenizer.closes_texts or task.objective or task.format):
+      task = dataclasses.replace(task, template=task.template.asking())
+    self.task, self.name, self._tokenizer = task, name, tokenizer
+    self._lengths = Lengths(2**30, 2**30) if task.format else lengths  # which fits its own rows
     self._seed = (seed, zlib.crc32(task.name.encode()))
     self._shards = task.source(name)
     if not self._shards:
@@ -100,7 +104,7 @@ class Split:
   def truncated(self) -> int:
     """How many examples are cut short."""
     limits = self._lengths
-    return sum(
+    return sum(stored.cut_rows for stored in self.stored) + sum(
       np.count_nonzero((inputs > limits.inputs) | (targets > limits.targets)).item()
       for inputs, targets in self.stored_lengths()
     )
@@ -123,9 +127,17 @@ class Split:
     if empty := sum(stored.empty_inputs for stored in self.stored):
       _log.warning("%s: rows kept although an input is empty: %d", where, empty)
     if self.truncated:
+      room = (
+        self.task.format.length
+        if self.task.format
+        else "{} input and {} target".format(*self._lengths)
+      )
       _log.warning(
-        "%s: %d of %d examples are cut short, to %d input and %d target tokens",
-        *(where, self.truncated, self.size, *self._lengths),
+        "%s: %d of %d examples are cut short, to %s tokens", where, self.truncated, self.size, room
+      )
+    if lost := sum(stored.unlearnable_rows for stored in self.stored):
+      _log.warning(
+        "%s: rows left out because their answer is not in their context: %d", where, lost
       )
     if unknown := sum(stored.unknown_tokens for stored in self.stored):
       _log.warning(
@@ -140,9 +152,9 @@ class Split:
           f"The task {self.task.name} works on the ids of a vocabulary that is not the model's. "
           "Give its output features the model's SentencePiece file."
         )
-    if self.task.labels:
+    if self.task.labels and not self.task.format:
       spelt = list(spell_labels(self.task.labels, self._tokenizer).values())
-      if (longest := self._tokenizer.encode(spelt).lengths.max()) > self._lengths.targets:
+      if (longest := self._tokenizer.encode_answers(spelt).lengths.max()) > self._lengths.targets:
         raise UserError(
           f"The longest label of {self.task.name} needs a target_length of {longest}."
         )
@@ -228,10 +240,13 @@ class Split:
     return Unread(lengths_2N, take)
 
   def _cut_short(self, examples: Unread) -> Unread:
-    return Unread(
-      np.minimum(examples.lengths, np.array(self._lengths)[:, None]),
-      lambda indices: Examples(*map(Ragged.truncate, examples.take(indices), self._lengths)),
-    )
+    def take(indices: np.ndarray) -> Examples:
+      inputs, targets = examples.take(indices)
+      return Examples(
+        self._tokenizer.cut(inputs, self._lengths.inputs), targets.truncate(self._lengths.targets)
+      )
+
+    return Unread(np.minimum(examples.lengths, np.array(self._lengths)[:, None]), take)
 
   def _corrupt(self, examples: Examples, position: int) -> Examples:
     objective, windows = self.task.objective, examples.inputs

@@ -2,6 +2,7 @@
 
 import collections
 import contextlib
+import dataclasses
 import functools
 import hashlib
 import json
@@ -13,12 +14,14 @@ from typing import Any
 
 import numpy as np
 
-from tlx.core import hosts, paths
+from tlx.core import hosts, marks, paths
 from tlx.core.cache import local_copy, shared_dir
 from tlx.core.errors import UserError
 from tlx.core.fingerprints import describe, describe_files, digest
 from tlx.core.ragged import Examples, Ragged
-from tlx.data.tasks import Example, Shard, Task, TokenExample
+from tlx.data.examples import Example, TokenExample
+from tlx.data.formats import Format
+from tlx.data.tasks import Shard, Task
 from tlx.models.tokenizer import Tokenizer
 from tlx.models.usage import spell_labels
 
@@ -39,6 +42,8 @@ class Stored:
   unknown_tokens: int
   blank_examples: int
   empty_inputs: int
+  cut_rows: int  # by a head's format
+  unlearnable_rows: int  # whose answer a head cannot give
 
   def tokens(self) -> Examples:
     return _mapped(self.folder)
@@ -90,7 +95,15 @@ def _open_shard(
   store: Path, task: Task, shard: Shard, tokenizer: Tokenizer, seed: int | None
 ) -> tuple[str, dict[str, Any]]:
   """Its folder's name and its counts. It is filled if its files, code or vocabulary are new."""
-  recipe = (shard.read, task.parse, task.template, task.labels, task.objective is None, _fill)
+  recipe: tuple[Any, ...] = (
+    shard.read,
+    task.parse,
+    task.template,
+    task.labels,
+    task.objective is None,
+    _fill,
+  )
+  recipe += (task.format, Tokenizer)
   read = functools.partial(shard.read, seed=seed) if shard.noisy else shard.read
   source = (describe_files(shard.files), shard.version)
   facts = (source if any(source) else _hash(map(task.parse, read())), tokenizer.fingerprint, seed)
@@ -112,19 +125,15 @@ def _hash(examples: Iterable[Example | TokenExample]) -> str:
 @functools.cache
 def _readers() -> list[Any]:
   """This package's own source, since a change to any reader may change the tokens."""
-  return describe_files(sorted(Path(__file__).parent.glob("*.py")))
+  return describe_files(sorted(Path(__file__).parent.rglob("*.py")))
 
 
 def _fill(
   folder: Path, examples: Iterable[Example | TokenExample], task: Task, tokenizer: Tokenizer
 ) -> None:
-  spelling = spell_labels(task.labels, tokenizer) if task.labels else {}
-  counts = collections.Counter(
-    dict.fromkeys(
-      ["examples", "input_tokens", "target_tokens", "unknown_tokens", "empty_inputs"], 0
-    )
-  )
-  content, blank = hashlib.sha256(), 0
+  spelling = spell_labels(task.labels, tokenizer) if task.labels and not task.format else {}
+  counts = collections.Counter({field.name: 0 for field in dataclasses.fields(Stored)[2:]})
+  content = hashlib.sha256()
   names = ["inputs", "inputs.offsets", "targets", "targets.offsets", "answers.jsonl"]
   with contextlib.ExitStack() as stack:
     files = {name: stack.enter_context((folder / name).open("wb")) for name in names}
@@ -132,26 +141,42 @@ def _fill(
       files[f"{side}.offsets"].write(np.int64(0).tobytes())
     for chunk in _chunks(examples):
       if task.objective is None:
-        answered = [example for example in chunk if _has_answer(example)]
-        chunk, blank = answered, blank + len(chunk) - len(answered)
+        answered = [example for example in chunk if _has_answer(example, task.format)]
+        counts["blank_examples"] += len(chunk) - len(answered)
+        chunk = answered
         texts = (example.texts for example in chunk if isinstance(example, Example))
         counts["empty_inputs"] += sum(not all(each) for each in texts)
         answers = (example.answers if isinstance(example, Example) else [] for example in chunk)
         files["answers.jsonl"].writelines(f"{json.dumps(row)}\n".encode() for row in answers)
-      tokenised = _tokenise(chunk, task, tokenizer, spelling)
+      if task.format:
+        tokenised = _for_head(chunk, task.format, tokenizer, counts)
+      else:
+        tokenised = _tokenise(chunk, task, tokenizer, spelling)
       for side, tokens in zip(Examples._fields, tokenised, strict=True):
         total = f"{side.removesuffix('s')}_tokens"
         files[side].write(tokens.values.tobytes())
         files[f"{side}.offsets"].write((tokens.offsets[1:] + counts[total]).tobytes())
         content.update(tokens.values.tobytes())
         counts[total] += len(tokens.values)
-        counts["unknown_tokens"] += int(np.count_nonzero(tokens.values == tokenizer.unknown_id))
-      counts["examples"] += len(chunk)
-  summary = {**counts, "blank_examples": blank, "content": content.hexdigest()}
+        if side == "inputs" or not task.format:
+          counts["unknown_tokens"] += tokenizer.count_unknown(tokens)
+      counts["examples"] += tokenised.size
+  summary = {**counts, "content": content.hexdigest()}
   (folder / _COUNTS).write_text(json.dumps(summary))
 
 
-def _has_answer(example: Example | TokenExample) -> bool:
+def _for_head(
+  rows: Sequence[Example], format: Format, tokenizer: Tokenizer, counts: collections.Counter[str]
+) -> Examples:
+  examples, owners, cut, _ = format.encode(rows, tokenizer)
+  is_known = examples.targets.values[examples.targets.offsets[:-1]] != marks.NO_TARGET
+  counts.update(cut_rows=cut, unlearnable_rows=len(rows) - len(set(owners[is_known])))
+  return examples.take(np.flatnonzero(is_known))
+
+
+def _has_answer(example: Any, format: Format | None) -> bool:
+  if format:
+    return format.truth(example) is not None
   if isinstance(example, TokenExample):
     return len(example.targets) > 0
   return bool(example.answers and example.answers[0].strip())
@@ -179,4 +204,4 @@ def _tokenise(
       tokenizer.encode(inputs, special_tokens=False), Ragged.from_lists([()] * len(chunk))
     )
   targets = [spelling.get(example.answers[0], example.answers[0]) for example in chunk]
-  return Examples(tokenizer.encode(inputs), tokenizer.encode(targets))
+  return Examples(tokenizer.encode_inputs(inputs), tokenizer.encode_answers(targets))

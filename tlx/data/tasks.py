@@ -1,26 +1,15 @@
 """A task: where its rows come from, how they become text, and how its answers are scored."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
+from tlx.core.errors import UserError
+from tlx.data.examples import Example, TokenExample
+from tlx.data.formats import Format
 from tlx.models.usage import Template
 from tlx.objectives.corruption import Objective
-
-
-class Example(NamedTuple):
-  """Texts for the task's template, and right answers. The first answer is the one learnt."""
-
-  texts: Sequence[str]
-  answers: Sequence[str] = ()
-
-
-class TokenExample(NamedTuple):
-  """An example that its source has tokenised already."""
-
-  inputs: Sequence[int]
-  targets: Sequence[int]
 
 
 @dataclass(frozen=True)
@@ -47,6 +36,11 @@ Scorer = Callable[[str, Sequence[int], Sequence[str], Sequence[float]], Mapping[
 """The same from a split's name and examples' indices, predictions and log-likelihoods."""
 
 
+def shards_of(shards: Mapping[str, Sequence[Shard]], split: str) -> Sequence[Shard]:
+  """With its first argument given, a `Source`."""
+  return shards.get(split, ())
+
+
 def _as_is(row: Any) -> Any:
   return row
 
@@ -64,3 +58,14 @@ class Task:
   objective: Objective | None = None
   scorer: Scorer | None = None  # for a source that holds its own answers, as seqio's do
   source_ids: Mapping[str, Sequence[int]] | None = None  # how a source that tokenises spells a text
+  head: str | None = None  # the one that suits it, where that need not be guessed
+  for_heads: Mapping[str, Any] = field(default_factory=dict)  # fields that differ under a head
+  format: Format | None = None  # how a head reads it; a run sets this
+
+  def rows(self, split: str) -> Iterator[Example]:
+    """As text, straight from the source."""
+    for shard in self.source(split):
+      for row in map(self.parse, shard.read(seed=0) if shard.noisy else shard.read()):
+        if not isinstance(row, Example):
+          raise UserError(f"The task {self.name} gives ids, and a task head reads text.")
+        yield row

@@ -21,8 +21,9 @@ import tensorflow_datasets as tfds
 from tlx.core.errors import UserError, suggest
 from tlx.core.fingerprints import describe, describe_files, digest
 from tlx.core.paths import as_path
+from tlx.data.examples import Example, TokenExample
 from tlx.data.seqio_tasks import Address, Outline
-from tlx.data.tasks import Example, Task, TokenExample
+from tlx.data.tasks import Task
 
 with contextlib.suppress(RuntimeError):  # too late, if the user's code has already run an op
   tf.config.set_visible_devices([], "GPU")

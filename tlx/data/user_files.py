@@ -1,8 +1,6 @@
 """Tasks made from a user's own table or text."""
 
-import collections
 import dataclasses
-import logging
 from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 from pathlib import Path
@@ -13,13 +11,13 @@ from tlx.core.errors import UserError, listing, suggest
 from tlx.core.types import Place
 from tlx.data import labels as labels_lib
 from tlx.data import tables
+from tlx.data.examples import Example
 from tlx.data.files import existing_file, kind_of, read_pieces
 from tlx.data.tables import read_columns
-from tlx.data.tasks import Example, Metric, Shard, Task
+from tlx.data.tasks import Metric, Shard, Task, shards_of
 from tlx.models.usage import Template
 from tlx.objectives.corruption import Objective, SpanCorruption
 
-_log = logging.getLogger(__name__)
 TARGET_KINDS = ("auto", "labels", "text")
 _PIECE_CHARACTERS = 2**16
 
@@ -54,19 +52,28 @@ def table_task(
     raise UserError(
       f"{first} has targets that are not among the labels: {listing(sorted(others))}."
     )
+  head, are_plain = "classify" if labels or target_kind == "labels" else None, True
   if labels is None and target_kind == "labels":
     labels = sorted({row[-1] for row in read_columns(first, columns)} - {""})
   elif labels is None and target_kind == "auto":
     labels = labels_lib.find_labels(read_columns(first, columns))
-    labels_lib.refuse_near_twins(labels or (), first, "say so with --target-kind labels")
-  if labels and validation:
-    _report_unseen_labels(files["validation"], target, labels)
-  _log.info("Targets are %s", f"labels ({len(labels)}: {listing(labels)})" if labels else "text")
+    are_plain = not (labels_lib.are_scores(labels or (), True) or labels_lib.are_sets(labels or ()))
+    labels_lib.refuse_near_twins(
+      labels if labels and are_plain else (), first, "say so with --target-kind labels"
+    )
+  if labels and validation and are_plain:
+    labels_lib.report_unseen(
+      _targets(files["validation"], target, labels), labels, files["validation"]
+    )
 
   if metrics is None:
-    metrics = ("accuracy", "macro_f1") if labels else ("accuracy", "bleu", "rouge")
+    metrics = label_metrics(labels) if labels else ("accuracy", "bleu", "rouge")
   task = rows_task(files, inputs, target, prefix=prefix, labels=labels)
-  return dataclasses.replace(task, name=name, metrics=metrics)
+  return dataclasses.replace(task, name=name, metrics=metrics, head=head)
+
+
+def label_metrics(labels: Sequence[str]) -> tuple[str, ...]:
+  return ("accuracy", "macro_f1", *(("f1", "matthews") if len(labels) == 2 else ()))
 
 
 def rows_task(
@@ -82,7 +89,7 @@ def rows_task(
   read = partial(_table_examples, columns=columns, labels=labels)
   shards = {split: [Shard(partial(read, path), [path])] for split, path in files.items()}
   template = Template.for_columns(columns[:-1], prefix)
-  return Task("table", partial(_shards_of, shards), template=template, labels=labels)
+  return Task("table", partial(shards_of, shards), template=template, labels=labels)
 
 
 @checked
@@ -99,7 +106,7 @@ def text_task(
   for split, paths in {"train": train, "validation": validation}.items():
     files = map(existing_file, paths if isinstance(paths, list | tuple) else [cast(Place, paths)])
     shards[split] = [Shard(partial(_documents, path, column), [path]) for path in files]
-  return Task(name, partial(_shards_of, shards), objective=objective)
+  return Task(name, partial(shards_of, shards), objective=objective)
 
 
 def table_columns(inputs: str | Sequence[str], target: str) -> tuple[str, ...]:
@@ -111,13 +118,9 @@ def table_columns(inputs: str | Sequence[str], target: str) -> tuple[str, ...]:
   return (*inputs, target)
 
 
-def _shards_of(shards: Mapping[str, Sequence[Shard]], split: str) -> Sequence[Shard]:
-  return shards.get(split, ())
-
-
 def _documents(path: Path, column: str | None) -> Iterator[Example]:
   if kind_of(path) in tables.KINDS:
-    return (Example(row) for row in read_columns(path, [column or "text"]))
+    return (Example([f"{text}\n"]) for (text,) in read_columns(path, [column or "text"]))
   if column:
     raise UserError(f"{path} is plain text, so it has no column {column!r}. Drop --column.")
   return (Example([piece]) for piece in _whole_words(read_pieces(path, _PIECE_CHARACTERS)))
@@ -129,38 +132,18 @@ def _whole_words(pieces: Iterator[str]) -> Iterator[str]:
   for piece in pieces:
     text, rest = rest + piece, ""
     if not piece.endswith("\n") and " " in piece:
-      text, _, rest = text.rpartition(" ")
+      text, rest = text[: text.rindex(" ")], text[text.rindex(" ") :]
     yield text
   yield rest
-
-
-def _respelling(labels: Sequence[str]) -> Mapping[str, str]:
-  counts = collections.Counter(map(labels_lib.loose, labels))
-  return {loose: label for label in labels if counts[loose := labels_lib.loose(label)] == 1}
 
 
 def _table_examples(
   path: Path, columns: Sequence[str], labels: Sequence[str] | None
 ) -> Iterator[Example]:
-  respelt = _respelling(labels or ())
+  respelt = labels_lib.respelling(labels or ())
   for *texts, target in read_columns(path, columns):
     yield Example(texts, [respelt.get(labels_lib.loose(target), target) if labels else target])
 
 
 def _targets(path: Path, target: str, labels: Sequence[str]) -> set[str]:
   return {example.answers[0] for example in _table_examples(path, [target], labels)} - {""}
-
-
-def _report_unseen_labels(path: Path, target: str, labels: Sequence[str]) -> None:
-  found = _targets(path, target, labels)
-  if found and found.isdisjoint(labels):
-    raise UserError(
-      f"{path} has none of the training labels: it holds {listing(sorted(found))}, and training "
-      f"has {listing(labels)}. Spell the labels alike in both."
-    )
-  if unseen := found - set(labels):
-    _log.warning(
-      "%s has labels that training lacks, so they count as errors: %s",
-      path,
-      listing(sorted(unseen)),
-    )

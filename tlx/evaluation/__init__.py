@@ -1,5 +1,5 @@
 """Metrics and evaluators."""
 
-from tlx.evaluation.evaluators import Evaluator, SplitEvaluator, by_task
+from tlx.evaluation.evaluators import Evaluator, HeadEvaluator, SplitEvaluator, by_task
 
-__all__ = ["Evaluator", "SplitEvaluator", "by_task"]
+__all__ = ["Evaluator", "HeadEvaluator", "SplitEvaluator", "by_task"]

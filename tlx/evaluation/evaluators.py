@@ -1,16 +1,29 @@
 """Scores a model on the held-out splits of tasks."""
 
 import dataclasses
-from collections.abc import Callable, Mapping
+import itertools
+import logging
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
+from tlx.core.errors import UserError
+from tlx.core.fingerprints import digest
+from tlx.data.examples import Example
+from tlx.data.formats import Format
+from tlx.data.labels import report_unseen
 from tlx.data.splits import Split
+from tlx.data.tasks import Metric, Task
+from tlx.data.user_files import label_metrics
 from tlx.evaluation import metrics
-from tlx.inference import Decoding, answer, token_losses
+from tlx.inference import Decoding, answer, heads, token_losses
 from tlx.models.model import Model
 
 Evaluator = Callable[[Model], Mapping[str, float]]
+
+_log = logging.getLogger(__name__)
+_ROWS_AT_ONCE = 8192
 
 
 class SplitEvaluator:
@@ -20,9 +33,9 @@ class SplitEvaluator:
   """
 
   def __init__(self, split: Split, decoding: Decoding, limit: int | None = None) -> None:
-    self._split, self._task = split, split.task
+    self._split, self._task, self.content = split, split.task, split.content
     self._metrics = [metrics.resolve(each, self._task.labels) for each in self._task.metrics]
-    self._indices = np.sort(np.random.default_rng(0).permutation(split.size)[:limit])
+    self._indices = sample(split.size, limit)
     self._examples = split.take(self._indices)
     room = decoding.max_new_tokens or split.answer_room
     self._decoding = dataclasses.replace(decoding, max_new_tokens=room)
@@ -35,8 +48,7 @@ class SplitEvaluator:
       predictions = answer(model, self._examples.inputs, self._decoding, task.labels)
     if self._metrics:
       every = self._split.answers()
-      for metric in self._metrics:
-        results.update(metric([every[index] for index in self._indices], predictions))
+      results |= measure(self._metrics, [every[index] for index in self._indices], predictions)
     if task.scorer:
       scores = (-np.bincount(owners, nats)).tolist()
       results.update(task.scorer(self._split.name, self._indices.tolist(), predictions, scores))
@@ -45,6 +57,63 @@ class SplitEvaluator:
       is_text = ~np.isin(tokens, [*model.tokenizer.sentinel_ids, model.tokenizer.eos_id])
       results["text_token_loss"] = nats[is_text].mean(dtype=np.float64)
     return {name: float(value) for name, value in results.items()}
+
+
+class HeadEvaluator:
+  """The same for a model with a task head, on the rows that have an answer."""
+
+  def __init__(self, task: Task, rows: Iterable[Example], limit: int | None = None) -> None:
+    assert task.format
+    format, every = task.format, list(rows)
+    rows = [row for row in every if format.truth(row) is not None]
+    if not rows:
+      raise UserError(f"The rows of {task.name} to evaluate on have no targets. Check their file.")
+    if len(rows) < len(every):
+      _log.warning(
+        "%s: rows left out because their target is empty: %d", task.name, len(every) - len(rows)
+      )
+    self.content = digest(rows)
+    self._rows = [rows[index] for index in sample(len(rows), limit)]
+    self._truths: list[Any] = list(map(format.truth, self._rows))
+    if format.labels:
+      report_unseen(set(itertools.chain(*self._truths)), format.labels, task.name)
+    self._format = dataclasses.replace(format, abstains=format.abstains or [""] in self._truths)
+    self._metrics, self._has_run = head_metrics(task, format), False
+
+  def __call__(self, model: Model) -> dict[str, float]:
+    predictions, losses = [], []
+    for start in range(0, len(self._rows), _ROWS_AT_ONCE):
+      answers = heads.read(
+        model, self._format, self._rows[start : start + _ROWS_AT_ONCE], self._has_run
+      )
+      predictions += answers.predictions
+      losses.append(answers.loss)
+    self._has_run, (total, weight) = True, np.sum(losses, axis=0, dtype=np.float64)
+    return measure(self._metrics, self._truths, predictions) | {
+      "loss": float(total / (weight or 1))
+    }
+
+
+def head_metrics(task: Task, format: Format) -> list[Metric]:
+  """A classifier takes the task's own. Any other head adds the task's functions to its own."""
+  if format.kind == "classify" and format.labels:
+    labels = list(map(format.respelt, task.labels or format.labels))
+    names = task.metrics if task.labels and task.metrics else label_metrics(labels)
+    return [metrics.resolve(each, labels) for each in names]
+  functions = [each for each in task.metrics if callable(each)]
+  return [metrics.resolve(name, None) for name in format.metrics] + functions
+
+
+def measure(
+  chosen: Sequence[Metric], answers: Sequence[Any], predictions: Sequence[Any]
+) -> dict[str, float]:
+  return {
+    name: float(value) for each in chosen for name, value in each(answers, predictions).items()
+  }
+
+
+def sample(size: int, limit: int | None) -> np.ndarray:
+  return np.sort(np.random.default_rng(0).permutation(size)[:limit])
 
 
 def by_task(evaluators: Mapping[str, Evaluator], model: Model, *, prefix: bool) -> dict[str, float]:

@@ -7,10 +7,12 @@ import logging
 import re
 import string
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
 from tlx.core.errors import UserError, suggest
+from tlx.data.conll import ENTITY_TAG
 from tlx.data.tasks import Metric
 
 _log = logging.getLogger(__name__)
@@ -83,20 +85,78 @@ def rouge(answers: Answers, predictions: Sequence[str]) -> dict[str, float]:
   return {kind: 100 * float(np.mean([score[kind].fmeasure for score in scores])) for kind in kinds}
 
 
+def regression(answers: Answers, predictions: Sequence[Any]) -> dict[str, float]:
+  errors = np.array(_first(answers), float) - np.array(predictions)
+  scores = correlation(answers, [f"{value:.20f}" for value in predictions])
+  return scores | {"rmse": np.sqrt(np.mean(errors**2)), "mae": np.abs(errors).mean()}
+
+
+def label_sets(answers: Answers, predictions: Answers) -> dict[str, float]:
+  """`accuracy` is the share of sets that are wholly right."""
+  from sklearn.metrics import precision_recall_fscore_support
+  from sklearn.preprocessing import MultiLabelBinarizer
+
+  both = MultiLabelBinarizer(sparse_output=True).fit_transform([*answers, *predictions, ["", " "]])
+  sides = both[: len(answers)], both[len(answers) : -1]
+  seen = np.flatnonzero(both[:-1].sum(axis=0)) if both[:-1].nnz else [0]  # not the two that pad
+  scores = {
+    f"{average}_f1": precision_recall_fscore_support(
+      *sides, average=average, labels=seen, zero_division=0.0
+    )[2]
+    for average in ("micro", "macro")
+  }
+  return scores | {
+    "accuracy": np.mean([set(a) == set(b) for a, b in zip(answers, predictions, strict=True)])
+  }
+
+
+def tags(answers: Answers, predictions: Answers) -> dict[str, float]:
+  """The accuracy over words and, if the tags mark entities, conlleval's scores of those."""
+  pairs = list(zip(itertools.chain(*answers), itertools.chain(*predictions), strict=True))
+  scores = {"accuracy": float(np.mean([right == guess for right, guess in pairs]))}
+  if not all(map(ENTITY_TAG.fullmatch, {tag for pair in pairs for tag in pair})):
+    return scores
+  truth, guess = (
+    {(number, *entity) for number, own in enumerate(side) for entity in entities(own)}
+    for side in (answers, predictions)
+  )
+  hits, sizes = len(truth & guess), {"precision": len(guess), "recall": len(truth)}
+  sizes["f1"] = (len(truth) + len(guess)) / 2  # type: ignore[assignment]
+  return scores | {name: hits / size if size else 0.0 for name, size in sizes.items()}
+
+
+def entities(tags: Sequence[str]) -> list[tuple[str, int, int]]:
+  """Each one's type, first word and last word, from IOB1, BIO, BIOES or BILOU tags."""
+  found: list[tuple[str, int, int]] = []
+  for place, (before, tag) in enumerate(itertools.pairwise(["O", *tags])):
+    if tag[0] in "IEL" and before[0] in "BI" and before[2:] == tag[2:]:
+      found[-1] = (*found[-1][:2], place)
+    elif tag != "O":
+      found.append((tag[2:], place, place))
+  return found
+
+
 def squad(answers: Answers, predictions: Sequence[str]) -> dict[str, float]:
-  """SQuAD 1.1's exact match and word F1, each against the best answer. Rajpurkar et al. 2016."""
+  """SQuAD's exact match and word F1, each against the best answer. Rajpurkar et al. 2016.
+
+  As in version 2.0, a question whose answer is '' scores 1 for no answer.
+  """
   exact, f1 = [], []
   for right, prediction in zip(answers, predictions, strict=True):
     guess, truths = _squad_words(prediction), list(map(_squad_words, right))
     exact.append(guess in truths)
     shared = [(collections.Counter(guess) & collections.Counter(t)).total() for t in truths]
+    if not any(right):
+      f1.append(float(not guess))
+      continue
     f1.append(max(n and 2 * n / (len(guess) + len(t)) for n, t in zip(shared, truths, strict=True)))
   return {"exact_match": float(np.mean(exact)), "f1": float(np.mean(f1))}
 
 
 def resolve(metric: str | Metric, labels: Sequence[str] | None) -> Metric:
   """A metric by its name. In binary ones, the second label is the positive."""
-  plain = {each.__name__: each for each in (accuracy, macro_f1, correlation, bleu, rouge, squad)}
+  every = (accuracy, macro_f1, correlation, regression, label_sets, tags, bleu, rouge, squad)
+  plain: dict[str, Any] = {each.__name__: each for each in every}
   binary = {"f1": binary_f1, "matthews": matthews}
   if callable(metric):
     return metric

@@ -11,19 +11,21 @@ from tlx.core.ragged import Examples, Ragged
 from tlx.core.types import Batch, Params
 from tlx.data.packing import Packer
 from tlx.inference.batching import by_length
-from tlx.inference.generation import start_decoding
+from tlx.inference.generation import leave_room, start_decoding
 from tlx.layers.transformer import Cache
-from tlx.models.encoder_decoder import EncoderDecoder
 from tlx.models.model import Model
+from tlx.models.network import Network
 from tlx.objectives.losses import cross_entropy
 
-_CANDIDATES_AT_ONCE, _TOKENS_AT_ONCE = 256, 2048
+_CANDIDATES_AT_ONCE, _TOKENS_AT_ONCE = 64, 2048
 
 
 def score_candidates(model: Model, inputs: Ragged, candidates: Ragged) -> np.ndarray:
   """log p(candidate | input) as [N, C]. An input is encoded once for many candidates."""
-  count = min(len(candidates), _CANDIDATES_AT_ONCE)
-  padded = candidates.pad(-(-len(candidates) // count) * count, int(candidates.lengths.max()))
+  inputs = leave_room(model, inputs, int(candidates.lengths.max()))
+  groups = -(-len(candidates) // _CANDIDATES_AT_ONCE)
+  count = -(-len(candidates) // groups)
+  padded = candidates.pad(groups * count, int(candidates.lengths.max()))
   scores_NC = np.zeros((len(inputs), len(padded[0])), np.float32)
   for indices, batch in by_length(inputs, count, sharding.row_shards(model.mesh)):
     placed = placing.place_rows(model.mesh, batch)
@@ -38,7 +40,7 @@ def score_candidates(model: Model, inputs: Ragged, candidates: Ragged) -> np.nda
 
 @sharding.jit_on_mesh(static_argnums=(4,))
 def _score(
-  params: Params, batch: Batch, tokens_CL: jax.Array, real_CL: jax.Array, network: EncoderDecoder
+  params: Params, batch: Batch, tokens_CL: jax.Array, real_CL: jax.Array, network: Network
 ) -> jax.Array:
   rows, (count, length) = len(batch["inputs"]), tokens_CL.shape
   step, cache = start_decoding(network, params, batch, length, count)
@@ -73,5 +75,5 @@ def token_losses(
 
 
 @sharding.jit_on_mesh(static_argnums=(2,))
-def _token_losses(params: Params, batch: Batch, network: EncoderDecoder) -> jax.Array:
+def _token_losses(params: Params, batch: Batch, network: Network) -> jax.Array:
   return cross_entropy(network.logits_for(params, batch), batch["targets"])[0]

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 
 from tlx.core.checks import check_fields, require_at_least, require_seed
 from tlx.core.errors import UserError
+from tlx.layers.segments import take_columns
 from tlx.layers.transformer import Cache
 
 Step = Callable[[jax.Array, Cache], tuple[jax.Array, Cache]]
@@ -29,6 +30,7 @@ class Decoding:
   top_p: float = 1.0
   seed: int = 0
   free: bool = False  # ignore a closed set of labels
+  stop: str | None = None  # an answer ends before this text
 
   def __post_init__(self) -> None:
     check_fields(self)
@@ -148,10 +150,9 @@ def beam_search(
       *(jnp.concatenate(pair, axis=1) for pair in zip(ended, new, strict=True))
     ).best(width)
     live, places = _Beams(tokens, jnp.where(ends, -jnp.inf, scores)).best(width)
-    sources = jnp.take_along_axis(parents, places, axis=1) + width * jnp.arange(rows)[:, None]
-    past = jax.tree.map(lambda leaf: leaf[sources.ravel()], cache.past)
+    visible_BWM = take_columns(cache.visible_BWM, jnp.take_along_axis(parents, places, axis=1))
     open_B &= live.scores_BW[:, 0] / penalty > ended.scores_BW[:, -1]
-    return live, ended, open_B, cache._replace(past=past)
+    return live, ended, open_B, cache._replace(visible_BWM=visible_BWM)
 
   empty = _Beams(
     jnp.full((rows, width, length), eos_id, jnp.int32), jnp.full((rows, width), -jnp.inf)

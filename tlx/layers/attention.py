@@ -12,16 +12,12 @@ from tlx.core.precision import matmul
 from tlx.layers import fused
 from tlx.layers.basic import Dense
 from tlx.layers.dropout import Dropout, Seed
+from tlx.layers.positions import Rotation
 
 
 class KeyValues(NamedTuple):
   keys_BHMK: jax.Array
   values_BHMK: jax.Array
-
-
-def segment_mask(queries_BL: jax.Array, keys_BM: jax.Array) -> jax.Array:
-  """Lets tokens see their own example only. Segment 0 is padding."""
-  return queries_BL[:, :, None] == keys_BM[:, None, :]
 
 
 def plain(
@@ -50,7 +46,10 @@ _REFERENCE = partial(plain, dtype="float32")
 
 
 class Attention(nn.Module):
-  """softmax(QKᵀ + bias)V. As in T5, 1/√K is folded into the queries' initial weights."""
+  """softmax(QKᵀ / √K + bias)V. Unless `scaled`, 1/√K is in the queries' initial weights, as in T5.
+
+  With fewer `key_heads`, groups of queries share keys. Ainslie et al. 2023, arXiv:2305.13245.
+  """
 
   width: int
   heads: int
@@ -58,18 +57,24 @@ class Attention(nn.Module):
   dropout: float = 0.0
   dtype: str = "float32"
   fused: bool = False  # allows a kernel that has first derivatives only
+  scaled: bool = False
+  bias: bool = False
+  key_heads: int | None = None
 
   def setup(self) -> None:
-    inner, axes = self.heads * self.head_width, ("embed", "heads")
-    self.query = Dense(inner, axes, self.dtype, gain=self.head_width**-0.5)
-    self.key = Dense(inner, axes, self.dtype)
-    self.value = Dense(inner, axes, self.dtype)
-    self.out = Dense(self.width, ("heads", "embed"), self.dtype)
+    dense = partial(Dense, axes=("embed", "heads"), dtype=self.dtype, bias=self.bias)
+    gain = 1.0 if self.scaled else self.head_width**-0.5
+    self.query = dense(self.heads * self.head_width, gain=gain)
+    self.key = dense((self.key_heads or self.heads) * self.head_width)
+    self.value = dense((self.key_heads or self.heads) * self.head_width)
+    self.out = dense(self.width, axes=("heads", "embed"))
     self.drop = Dropout(self.dropout)
 
-  def project(self, source_BMD: jax.Array) -> KeyValues:
+  def project(self, source_BMD: jax.Array, rotation: Rotation | None = None) -> KeyValues:
     """The keys and values of a sequence, which a caller may cache or extend."""
-    return KeyValues(self._by_head(self.key(source_BMD)), self._by_head(self.value(source_BMD)))
+    return KeyValues(
+      self._by_head(self.key(source_BMD), rotation), self._by_head(self.value(source_BMD))
+    )
 
   def __call__(
     self,
@@ -78,14 +83,22 @@ class Attention(nn.Module):
     mask_BLM: jax.Array,
     bias_HLM: jax.Array | None = None,
     seed: Seed = None,
+    rotation: Rotation | None = None,
   ) -> jax.Array:
-    queries_BHLK = self._by_head(self.query(x_BLD))
+    queries_BHLK = self._by_head(self.query(x_BLD), rotation)
+    if self.scaled:
+      queries_BHLK *= self.head_width**-0.5
+    shape = queries_BHLK.shape
+    if (group := self.heads // source.keys_BHMK.shape[1]) > 1:  # becomes more rows of one head
+      queries_BHLK = queries_BHLK.reshape(shape[0], -1, group * shape[2], shape[3])
+      mask_BLM = jnp.tile(mask_BLM, (1, group, 1))
     kernel = None
     if self.fused and self.dtype == "bfloat16" and (seed is None or not self.dropout):
       kernel = fused.verified_kernel(queries_BHLK.shape, source.keys_BHMK.shape, _REFERENCE)
     attend = kernel or partial(plain, dtype=self.dtype, drop=partial(self.drop, seed=seed))
-    mixed_BHLK = attend(queries_BHLK, *source, mask_BLM, bias_HLM)
+    mixed_BHLK = attend(queries_BHLK, *source, mask_BLM, bias_HLM).reshape(shape)
     return self.out(mixed_BHLK.swapaxes(1, 2).reshape(*x_BLD.shape[:2], -1))
 
-  def _by_head(self, x: jax.Array) -> jax.Array:
-    return x.reshape(*x.shape[:2], self.heads, self.head_width).swapaxes(1, 2)
+  def _by_head(self, x: jax.Array, rotation: Rotation | None = None) -> jax.Array:
+    x_BHLK = x.reshape(*x.shape[:2], -1, self.head_width).swapaxes(1, 2)
+    return x_BHLK if rotation is None else rotation.apply(x_BHLK)

@@ -13,7 +13,7 @@ from tlx.layers.dropout import Dropout, Seed
 ACTIVATIONS = {
   "relu": jax.nn.relu,
   "gelu_new": jax.nn.gelu,
-  "gelu": lambda x: jax.nn.gelu(x, approximate=False),
+  "gelu": lambda x: 0.5 * x * (1 + jax.lax.erf(x * 0.5**0.5)),  # JAX's own takes the slower erfc
   "silu": jax.nn.silu,
 }
 
@@ -21,6 +21,12 @@ ACTIVATIONS = {
 def normal(deviation: float, *axes: str) -> Any:
   """An initialiser that also names the logical axes by which its parameter is sharded."""
   return nn.with_logical_partitioning(nn.initializers.normal(deviation), axes)
+
+
+def vector(module: nn.Module, name: str, value: float, size: int, axis: str = "norm") -> jax.Array:
+  """A parameter of `module` that starts as `value` everywhere."""
+  init: Any = nn.with_logical_partitioning(nn.initializers.constant(value), (axis,))
+  return module.param(name, init, (size,))
 
 
 class Dense(nn.Module):
@@ -47,7 +53,7 @@ class Dense(nn.Module):
       y = matmul(rows, constrain(kernel, *self.axes), self.dtype)
     y = constrain(y, "rows", self.axes[1])
     if self.bias:
-      y += self.param("bias", nn.initializers.zeros, (self.features,))
+      y += vector(self, "bias", 0.0, self.features, self.axes[1])
     return y.reshape(*x.shape[:-1], self.features)
 
 
@@ -57,9 +63,11 @@ class Embedding(nn.Module):
   size: int
   width: int
   dtype: str = "float32"
+  deviation: float = 1.0
 
   def setup(self) -> None:
-    self.table = self.param("table", normal(1.0, "vocab", "embed"), (self.size, self.width))
+    init = normal(self.deviation, "vocab", "embed")
+    self.table = self.param("table", init, (self.size, self.width))
 
   def __call__(self, tokens: jax.Array) -> jax.Array:
     # Gathered unrounded: a bfloat16 gradient stops growing after 256 repeats of a token.
@@ -80,9 +88,17 @@ class RMSNorm(nn.Module):
 
   @nn.compact
   def __call__(self, x: jax.Array) -> jax.Array:
-    init: Any = nn.with_logical_partitioning(nn.initializers.ones, ("norm",))
-    scale = self.param("scale", init, x.shape[-1:])
+    scale = vector(self, "scale", 1.0, x.shape[-1])
     return x * jax.lax.rsqrt(jnp.mean(x * x, axis=-1, keepdims=True) + self.epsilon) * scale
+
+
+class LayerNorm(RMSNorm):
+  """The same of x − mean(x), plus a bias. Ba et al. 2016, arXiv:1607.06450."""
+
+  @nn.compact
+  def __call__(self, x: jax.Array) -> jax.Array:
+    normed = super().__call__(x - x.mean(axis=-1, keepdims=True))
+    return normed + vector(self, "bias", 0.0, x.shape[-1])
 
 
 class MLP(nn.Module):
@@ -93,13 +109,14 @@ class MLP(nn.Module):
   gated: bool = False
   dropout: float = 0.0
   dtype: str = "float32"
+  bias: bool = False
 
   @nn.compact
   def __call__(self, x: jax.Array, seed: Seed = None) -> jax.Array:
     def widen(name: str) -> jax.Array:
-      return Dense(self.hidden, ("embed", "mlp"), self.dtype, name=name)(x)
+      return Dense(self.hidden, ("embed", "mlp"), self.dtype, bias=self.bias, name=name)(x)
 
     activate = ACTIVATIONS[self.activation]
     hidden = activate(widen("gate")) * widen("up") if self.gated else activate(widen("up"))
     hidden = Dropout(self.dropout)(hidden, seed)
-    return Dense(x.shape[-1], ("mlp", "embed"), self.dtype, name="down")(hidden)
+    return Dense(x.shape[-1], ("mlp", "embed"), self.dtype, bias=self.bias, name="down")(hidden)

@@ -1,5 +1,7 @@
 """How a model learns where tokens are."""
 
+from typing import NamedTuple
+
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
@@ -8,7 +10,56 @@ import numpy as np
 from tlx.layers.basic import normal
 
 
-class RelativeBias(nn.Module):
+class Rotation(NamedTuple):
+  cos_BLK: jax.Array
+  sin_BLK: jax.Array
+
+  def apply(self, x_BHLK: jax.Array) -> jax.Array:
+    """Turns each pair of a value in the first half and its twin in the second."""
+    first, second = jnp.split(x_BHLK, 2, axis=-1)
+    cos, sin = self.cos_BLK[:, None], self.sin_BLK[:, None]
+    return jnp.concatenate([first * cos - second * sin, second * cos + first * sin], axis=-1)
+
+
+class Positions(nn.Module):
+  """A scheme acts in any of three ways. `places` count from the start of each example."""
+
+  def add(self, x_BLD: jax.Array, places_BL: jax.Array) -> jax.Array:
+    return x_BLD
+
+  def rotation(self, places_BL: jax.Array) -> Rotation | None:
+    return None
+
+  def bias(self, length: int, position: jax.Array | None = None) -> jax.Array | None:
+    """[H, L, L] between all positions of a row, or [H, 1, L] from one `position`."""
+    return None
+
+
+class Learnt(Positions):
+  """A vector for each place, after `offset` unused ones."""
+
+  size: int
+  offset: int = 0
+  deviation: float = 0.02
+
+  @nn.compact
+  def add(self, x_BLD: jax.Array, places_BL: jax.Array) -> jax.Array:
+    init = normal(self.deviation, "places", "embed")
+    table = self.param("table", init, (self.size, x_BLD.shape[-1]))
+    return x_BLD + jnp.take(table, places_BL + self.offset, axis=0, mode="fill")  # NaN beyond it
+
+
+class Rotary(Positions):
+  """Turns queries and keys by angles that grow with their place. Su et al., arXiv:2104.09864."""
+
+  frequencies: tuple[float, ...]
+
+  def rotation(self, places_BL: jax.Array) -> Rotation:
+    angles_BLK = places_BL[..., None] * np.array(self.frequencies, np.float32)
+    return Rotation(jnp.cos(angles_BLK), jnp.sin(angles_BLK))
+
+
+class RelativeBias(Positions):
   """A learnt attention bias for each head and bucket of distance, as in T5.
 
   Only distances count, so one table serves packed and padded rows alike.
@@ -21,8 +72,7 @@ class RelativeBias(nn.Module):
   deviation: float = 1.0
 
   @nn.compact
-  def __call__(self, length: int, position: jax.Array | None = None) -> jax.Array:
-    """The bias [H, L, L] between all positions of a row, or [H, 1, L] from one `position`."""
+  def bias(self, length: int, position: jax.Array | None = None) -> jax.Array:
     init = normal(self.deviation, "buckets", "heads")
     table = self.param("table", init, (self.buckets, self.heads))
     by_offset = table.T[:, self.bucket(np.arange(1 - length, length))]

@@ -9,8 +9,10 @@ import jax.numpy as jnp
 
 from tlx.core.errors import UserError
 from tlx.core.types import Params
-from tlx.layers.attention import KeyValues, segment_mask
+from tlx.layers.attention import KeyValues
 from tlx.layers.dropout import Dropout, Seed, fold, own_seed
+from tlx.layers.positions import Rotation
+from tlx.layers.segments import places, segment_mask, take_columns
 
 Part = Callable[..., Any]
 """Makes a module, such as `functools.partial(MLP, hidden=2048)`."""
@@ -24,32 +26,57 @@ class Memory(NamedTuple):
 
 
 class Cache(NamedTuple):
-  """What a decoder keeps between tokens. Each row of the memory serves W rows of the past."""
+  """What a decoder keeps between tokens, for W answers to each of B examples.
 
-  position: jax.Array
+  An example's answers share one row of keys: its prompt's, and then W more at each step. So beams
+  change places by `visible` alone, and no keys are moved.
+  """
+
+  position: jax.Array  # the steps taken
+  slot: jax.Array  # where the next keys go
+  lengths_B: jax.Array  # of the prompts
+  visible_BWM: jax.Array
   past: list[KeyValues]  # a layer each
-  memory: list[KeyValues]
-  memory_segments_BM: jax.Array
+  memory: list[KeyValues | None]
+  memory_segments_BM: jax.Array | None = None
+  first_B: jax.Array | None = None  # the token that the first step reads
 
 
 class View(NamedTuple):
   """What every layer of a stack may see."""
 
   mask_BLM: jax.Array
-  bias_HLM: jax.Array
+  bias_HLM: jax.Array | None
+  rotation: Rotation | None
   memory_BMD: jax.Array | None = None
   memory_mask_BLM: jax.Array | None = None
-  position: jax.Array | None = None  # where a decode step writes into the cache
+  slot: jax.Array | None = None  # where a decode step writes into the cache
+  columns_BS: jax.Array | None = None  # the only ones whose output is wanted
+
+  def narrowed(self, *arrays_BLD: jax.Array) -> tuple[Any, ...]:
+    """This view and these arrays, at the wanted columns."""
+    if (columns := self.columns_BS) is None:
+      return self, *arrays_BLD
+    names = ("mask_BLM", "rotation", "memory_mask_BLM")
+    own, arrays = jax.tree.map(
+      lambda array: take_columns(array, columns),
+      ({name: getattr(self, name) for name in names}, arrays_BLD),
+    )
+    return self._replace(**own), *arrays
 
 
 class Block(nn.Module):
-  """Self-attention, cross-attention if given, and an MLP: each x + dropout(f(norm(x)))."""
+  """Self-attention, cross-attention if given, and an MLP.
+
+  Each is x + dropout(f(norm(x))), or with `post_norm`, norm(x + dropout(f(x))).
+  """
 
   make_norm: Part
   make_attention: Part
   make_mlp: Part
   make_cross_attention: Part | None = None
   dropout: float = 0.0
+  post_norm: bool = False
 
   def setup(self) -> None:
     self.attention_norm, self.attention = self.make_norm(), self.make_attention()
@@ -65,34 +92,45 @@ class Block(nn.Module):
     seed: Seed = None,
     past: KeyValues | None = None,
     memory: KeyValues | None = None,
-  ) -> tuple[jax.Array, KeyValues | None]:
-    normed = self.attention_norm(x_BLD)
-    source = self.attention.project(normed)
+  ) -> tuple[jax.Array, KeyValues]:
+    """The output, and the keys and values that self-attention read."""
+
+    def before(norm: Part, x_BLD: jax.Array) -> jax.Array:
+      return x_BLD if self.post_norm else norm(x_BLD)
+
+    def after(norm: Part, x_BLD: jax.Array, drop: Part, update_BLD: jax.Array) -> jax.Array:
+      x_BLD += drop(update_BLD, seed)
+      return norm(x_BLD) if self.post_norm else x_BLD
+
+    normed = before(self.attention_norm, x_BLD)
+    source = self.attention.project(normed, view.rotation)
     if past is not None:
-      source = past = jax.tree.map(
+      source = jax.tree.map(
         lambda old, new: jax.lax.dynamic_update_slice_in_dim(
-          old, new.astype(old.dtype), jnp.asarray(view.position), axis=2
+          old, new.astype(old.dtype), jnp.asarray(view.slot), axis=2
         ),
         past,
         source,
       )
-    x_BLD += self.drops[0](self.attention(normed, source, view.mask_BLM, view.bias_HLM, seed), seed)
+    view, x_BLD, normed = view.narrowed(x_BLD, normed)
+    attended = self.attention(normed, source, view.mask_BLM, view.bias_HLM, seed, view.rotation)
+    x_BLD = after(self.attention_norm, x_BLD, self.drops[0], attended)
 
     if view.memory_mask_BLM is not None:
       memory = memory or self.project_memory(view.memory_BMD)
-      # Beams of one example become its queries, so they share one copy of its memory.
-      queries = self.cross_norm(x_BLD).reshape(len(memory.keys_BHMK), -1, x_BLD.shape[-1])
-      attended = self.cross_attention(queries, memory, view.memory_mask_BLM, None, seed)
-      x_BLD += self.drops[1](attended.reshape(x_BLD.shape), seed)
+      normed = before(self.cross_norm, x_BLD)
+      attended = self.cross_attention(normed, memory, view.memory_mask_BLM, None, seed)
+      x_BLD = after(self.cross_norm, x_BLD, self.drops[1], attended)
 
-    return x_BLD + self.drops[2](self.mlp(self.mlp_norm(x_BLD), seed), seed), past
+    transformed = self.mlp(before(self.mlp_norm, x_BLD), seed)
+    return after(self.mlp_norm, x_BLD, self.drops[2], transformed), source
 
   def project_memory(self, memory_BMD: jax.Array | None) -> KeyValues:
     return self.cross_attention.project(memory_BMD)
 
 
 class Stack(nn.Module):
-  """Blocks in sequence, then a norm.
+  """Blocks in sequence, with a norm before or after them.
 
   Parameters are `layer_0`, `layer_1`, ... whether or not `scan` is on. One block is traced and
   applied to each layer's parameters, so depth adds little to start-up.
@@ -100,16 +138,20 @@ class Stack(nn.Module):
 
   layers: int
   make_block: Part
-  make_norm: Part
   make_positions: Part
+  make_input_norm: Part | None = None
+  make_norm: Part | None = None
   causal: bool = False
-  dropout: float = 0.0
+  input_dropout: float = 0.0
+  output_dropout: float = 0.0
   remat: bool = False
   scan: bool = False
 
   def setup(self) -> None:
-    self.positions, self.norm = self.make_positions(), self.make_norm()
-    self.drop_input, self.drop_output = Dropout(self.dropout), Dropout(self.dropout)
+    self.positions = self.make_positions()
+    self.input_norm = self.make_input_norm() if self.make_input_norm else _as_is
+    self.norm = self.make_norm() if self.make_norm else _as_is
+    self.drop_input, self.drop_output = Dropout(self.input_dropout), Dropout(self.output_dropout)
 
   def __call__(
     self,
@@ -117,63 +159,101 @@ class Stack(nn.Module):
     segments_BL: jax.Array,
     memory: Memory | None = None,
     seed: Seed = None,
+    columns_BS: jax.Array | None = None,
   ) -> jax.Array:
-    length = x_BLD.shape[1]
-    mask_BLM = segment_mask(segments_BL, segments_BL)
-    if self.causal:
-      mask_BLM &= jnp.tri(length, dtype=bool)
-    view = View(mask_BLM, self.positions(length))
-    if memory is not None:
-      memory_mask_BLM = segment_mask(segments_BL, memory.segments_BM)
-      view = view._replace(memory_BMD=memory.states_BMD, memory_mask_BLM=memory_mask_BLM)
+    """The last states. Given `columns`, only those, and the last layer computes no others."""
+    x_BLD, view = self._enter(x_BLD, segments_BL, memory)
     if self.is_initializing():
       init = jax.jit(self._block().init)
       for index in range(self.layers):
         params = init(self.make_rng("params"), x_BLD, view)["params"]
         self.put_variable("params", f"layer_{index}", params)
 
-    apply = self._block_function()
+    block = self._block()
+    apply: Any = jax.jit(lambda params, *args: block.apply({"params": params}, *args)[0])
     if self.remat:
       apply = jax.checkpoint(apply, prevent_cse=not self.scan)
-    layer_seeds = None if seed is None else fold(own_seed(self, seed), jnp.arange(self.layers))
+    seeds = None if seed is None else fold(own_seed(self, seed), jnp.arange(self.layers))
+    layers = [
+      (own, None if seeds is None else seeds[n]) for n, own in enumerate(self._layer_params())
+    ]
+    # A bias is shared by all rows, so it cannot be cut to each row's own columns.
+    last = layers.pop() if columns_BS is not None and view.bias_HLM is None else None
     x_BLD = self.drop_input(x_BLD, seed)
-    if self.scan:
-      if len(set(map(jax.tree.structure, self._layer_params()))) > 1:
-        raise UserError(
-          "scan_layers needs layers that are alike. Give a tuner the same targets in each."
-        )
-      stacked = jax.tree.map(lambda *leaves: jnp.stack(leaves), *self._layer_params())
+    if self.scan and layers:
       x_BLD, _ = jax.lax.scan(
-        lambda x, layer: apply(layer[0], x, view, layer[1]), x_BLD, (stacked, layer_seeds)
+        lambda x, layer: (apply(layer[0], x, view, layer[1]), None), x_BLD, _stacked(layers)
       )
     else:
-      for index, params in enumerate(self._layer_params()):
-        x_BLD, _ = apply(params, x_BLD, view, None if layer_seeds is None else layer_seeds[index])
+      for params, own in layers:
+        x_BLD = apply(params, x_BLD, view, own)
+    if last:
+      x_BLD = apply(last[0], x_BLD, view._replace(columns_BS=columns_BS), last[1])
+    elif columns_BS is not None:
+      x_BLD = take_columns(x_BLD, columns_BS)
     return self.drop_output(self.norm(x_BLD), seed)
 
-  def start(self, memory: Memory, length: int, beams: int) -> Cache:
+  def trace(
+    self, x_BLD: jax.Array, segments_BL: jax.Array
+  ) -> tuple[list[jax.Array], list[KeyValues]]:
+    """The states before the first layer and after each, and each layer's keys and values."""
+    x_BLD, view = self._enter(x_BLD, segments_BL, None)
+    apply, states, sources = self._block_function(), [], []
+    for params in self._layer_params():
+      states.append(x_BLD)
+      x_BLD, source = apply(params, x_BLD, view)
+      sources.append(source)
+    return [*states, self.norm(x_BLD)], sources
+
+  def start_from_memory(self, memory: Memory, length: int, beams: int) -> Cache:
     """An empty cache for `length` tokens, with the memory's keys and values made once."""
     project = self._block_function("project_memory")
     projected = [project(params, memory.states_BMD) for params in self._layer_params()]
-    rows, heads, _, head_width = projected[0].keys_BHMK.shape
-    empty = jnp.zeros((rows * beams, heads, length, head_width), projected[0].keys_BHMK.dtype)
-    past = [KeyValues(empty, empty)] * self.layers
-    return Cache(jnp.int32(0), past, projected, memory.segments_BM)
+    no_prompt = jax.tree.map(lambda array: array[:, :, :0], projected)
+    cache = _cache(no_prompt, memory.segments_BM[:, :0], length, beams)
+    return cache._replace(memory=projected, memory_segments_BM=memory.segments_BM)
 
-  def step(self, x_B1D: jax.Array, cache: Cache) -> tuple[jax.Array, Cache]:
-    """The output for one more token."""
-    length = cache.past[0].keys_BHMK.shape[2]
+  def start_from_prompt(
+    self, x_BLD: jax.Array, segments_BL: jax.Array, length: int, beams: int
+  ) -> Cache:
+    """A cache that holds one prompt a row, with room for `length` more tokens."""
+    return _cache(self.trace(x_BLD, segments_BL)[1], segments_BL, length, beams)
+
+  def step(self, x_BWD: jax.Array, cache: Cache) -> tuple[jax.Array, Cache]:
+    """The output for one more token of each answer."""
+    _, beams, slots = cache.visible_BWM.shape
+    visible_BWM = cache.visible_BWM | (jnp.arange(slots) == cache.slot + jnp.arange(beams)[:, None])
+    places_B1 = cache.lengths_B[:, None] + cache.position
+    bias_H1L = self.positions.bias(slots // beams, cache.position)
+    memory_BM = cache.memory_segments_BM
     view = View(
-      mask_BLM=(jnp.arange(length) <= cache.position)[None, None],
-      bias_HLM=self.positions(length, cache.position),
-      memory_mask_BLM=cache.memory_segments_BM[:, None] > 0,
-      position=cache.position,
+      visible_BWM,
+      None if bias_H1L is None else jnp.repeat(bias_H1L, beams, axis=-1),
+      self.positions.rotation(places_B1),
+      memory_mask_BLM=None if memory_BM is None else memory_BM[:, None] > 0,
+      slot=cache.slot,
     )
+    x_BWD = self.input_norm(self.positions.add(x_BWD, places_B1))
     apply, past = self._block_function(), []
     for params, own, memory in zip(self._layer_params(), cache.past, cache.memory, strict=True):
-      x_B1D, own = apply(params, x_B1D, view, None, own, memory)
+      x_BWD, own = apply(params, x_BWD, view, None, own, memory)
       past.append(own)
-    return self.norm(x_B1D), cache._replace(position=cache.position + 1, past=past)
+    return self.norm(x_BWD), cache._replace(
+      position=cache.position + 1, slot=cache.slot + beams, visible_BWM=visible_BWM, past=past
+    )
+
+  def _enter(
+    self, x_BLD: jax.Array, segments_BL: jax.Array, memory: Memory | None
+  ) -> tuple[jax.Array, View]:
+    length, places_BL = x_BLD.shape[1], places(segments_BL)
+    mask_BLM = segment_mask(segments_BL, segments_BL)
+    if self.causal:
+      mask_BLM &= jnp.tri(length, dtype=bool)
+    view = View(mask_BLM, self.positions.bias(length), self.positions.rotation(places_BL))
+    if memory is not None:
+      memory_mask_BLM = segment_mask(segments_BL, memory.segments_BM)
+      view = view._replace(memory_BMD=memory.states_BMD, memory_mask_BLM=memory_mask_BLM)
+    return self.input_norm(self.positions.add(x_BLD, places_BL)), view
 
   def _block(self) -> Block:
     return self.make_block(parent=None)
@@ -184,3 +264,23 @@ class Stack(nn.Module):
 
   def _layer_params(self) -> list[Params]:
     return [nn.unbox(self.get_variable("params", f"layer_{i}")) for i in range(self.layers)]
+
+
+def _as_is(x: jax.Array) -> jax.Array:
+  return x
+
+
+def _stacked(layers: list[Any]) -> Any:
+  if len(set(map(jax.tree.structure, layers))) > 1:
+    raise UserError(
+      "scan_layers needs layers that are alike. Give a tuner the same targets in each."
+    )
+  return jax.tree.map(lambda *leaves: jnp.stack(leaves), *layers)
+
+
+def _cache(prompt: list[KeyValues], segments_BM: jax.Array, length: int, beams: int) -> Cache:
+  room = (0, length * beams)
+  past = jax.tree.map(lambda array: jnp.pad(array, [(0, 0), (0, 0), room, (0, 0)]), prompt)
+  visible_BWM = jnp.pad(segments_BM > 0, [(0, 0), room])[:, None].repeat(beams, axis=1)
+  start, lengths_B = jnp.int32(segments_BM.shape[1]), (segments_BM > 0).sum(axis=1)
+  return Cache(jnp.int32(0), start, lengths_B, visible_BWM, past, [None] * len(past))

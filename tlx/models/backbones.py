@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Protocol, cast, runtime_checkable
+from typing import Protocol, runtime_checkable
 
 import flax.linen as nn
 import jax
@@ -14,10 +14,7 @@ from tlx.core.types import Batch, Params
 from tlx.layers.basic import Dense
 from tlx.layers.convolution import BatchNorm, Convolution, Statistics
 from tlx.layers.dropout import Dropout, seed_from
-from tlx.models.encoder_decoder import EncoderDecoder
-
-POOLED_PARTS = ("embedding/*", "encoder/*")
-"""The parameters that `pooled_text` reads."""
+from tlx.models.network import Network
 
 _FEATURE_NORM = 10**0.5
 
@@ -115,18 +112,13 @@ class _ConvNet(nn.Module):
     return x.mean(axis=(1, 2)), used
 
 
-def pooled_text(
-  network: EncoderDecoder, params: Params, batch: Batch, key: jax.Array | None
-) -> jax.Array:
-  """The mean of each example's encoder states, at a fixed length so that rates suit any model.
+def pooled_text(network: Network, params: Params, batch: Batch, key: jax.Array | None) -> jax.Array:
+  """The mean of each example's input states, at a fixed length so that rates suit any model.
 
   Each row of `inputs` has room for the same number of examples, in the order of `weights`.
   """
   segments_BL = batch["input_segments"]
-  encoded = network.apply(
-    {"params": params}, batch["inputs"], segments_BL, seed_from(key), method="encode"
-  )
-  states_BLD = cast(tuple[jax.Array, ...], encoded)[0]
+  states_BLD, _ = network.run("encode", params, batch["inputs"], segments_BL, seed_from(key))
   slots_S = 1 + jnp.arange(len(batch["weights"]) // len(segments_BL))
   owns_BSL = (segments_BL[:, None] == slots_S[:, None]).astype(states_BLD.dtype)
   sums_ND = jax.lax.collapse(jnp.matmul(owns_BSL, states_BLD, precision="highest"), 0, 2)

@@ -1,11 +1,18 @@
 """What a model family supplies: a builder, a config translation and a weight table."""
 
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
-from typing import Any, ClassVar, NamedTuple, Protocol, Self, runtime_checkable
+import abc
+import dataclasses
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, ClassVar, NamedTuple, Protocol, Self
 
-from tlx.core.checks import require_share
-from tlx.models.encoder_decoder import EncoderDecoder
+from tlx.core.checks import check_fields, require_at_least, require_share
+from tlx.core.errors import UserError, suggest
+from tlx.layers.basic import ACTIVATIONS
+from tlx.models.heads import Head, Pooling
+from tlx.models.network import Network
+
+ENCODER, DECODER, BOTH = "encoder", "decoder", "encoder-decoder"
 
 
 @dataclass(frozen=True)
@@ -28,28 +35,134 @@ class Tensor(NamedTuple):
   name: str
   transposed: bool = False
   copies: tuple[str, ...] = ()  # other names that a checkpoint may give the same values
+  part: tuple[int, int] = (0, 1)  # which of how many equal parts of its last axis
 
 
-@runtime_checkable
-class Architecture(Protocol):
-  """A frozen dataclass of JSON values that fixes a network's shape."""
+class Checkpoint(Protocol):
+  """What a config's translation may ask of the tensors."""
 
-  __dataclass_fields__: ClassVar[dict[str, Any]]
+  def holds(self, name: str) -> bool: ...
+
+  def is_separate(self, name: str, other: str) -> bool:
+    """Whether the tensor `name` exists and differs from `other`."""
+    ...
+
+
+@dataclass(frozen=True)
+class Architecture(abc.ABC):
+  """The JSON values that fix a network's shape. A family is a subclass."""
+
+  head: Head | None = field(default=None, kw_only=True)  # with none, it is a language model
+
   model_type: ClassVar[str]
-  unused_tensors: ClassVar[tuple[str, ...]]  # in published checkpoints, and read by nothing
+  stacks: ClassVar[str]
+  objective: ClassVar[str]  # that `tlx pretrain` goes on with
+  text_to_text: ClassVar[bool] = False  # is fine-tuned to write even labels
+  pooling: ClassVar[Pooling] = Pooling()
+  learning_rate: ClassVar[float] = 1e-3  # Adafactor's, and a tuner's
+  adam_rate: ClassVar[float] = 3e-5
+
+  hf_names: ClassVar[Mapping[str, str]]  # each field's name in config.json
+  hf_read: ClassVar[tuple[str, ...]] = ()  # other names there that `settings_from_hf` reads
+  hf_fixed: ClassVar[Mapping[str, tuple[Any, ...]]] = {}  # the only values that are supported
+  hf_classes: ClassVar[Mapping[str | None, str]]  # for each kind of head
+  hf_prefixes: ClassVar[tuple[str, ...]] = ()  # that only some classes put before tensors' names
+  unused_tensors: ClassVar[tuple[str, ...]] = ()  # patterns of those that nothing reads
+  zero_tensors: ClassVar[tuple[str, ...]] = ()  # which have no effect so long as they are zero
+
+  def __post_init__(self) -> None:
+    check_fields(self)
+    sizes = {name: size for name, size in vars(self).items() if type(size) is int}
+    require_at_least(1, **{name: sizes[name] for name in sizes if not name.endswith("_id")})
+    if (activation := getattr(self, "activation", "relu")) not in ACTIVATIONS:
+      hint = suggest(activation, ACTIVATIONS)
+      raise UserError(f"{type(self).__name__} has no activation {activation!r}. {hint}")
+    if not getattr(self, "head_width", None) and sizes["width"] % sizes["heads"]:
+      raise UserError(f"A width of {sizes['width']} does not divide among {sizes['heads']} heads.")
+
+  @abc.abstractmethod
+  def build(self, execution: Execution) -> Network: ...
+
+  @abc.abstractmethod
+  def weight_table(self) -> dict[str, Tensor]:
+    """For every parameter, and for those that only another head would use."""
 
   @property
-  def vocab_size(self) -> int: ...
+  def longest(self) -> int | None:
+    """The most tokens that a stack can read, if there is a limit."""
+    return getattr(self, "positions", None)
 
-  def __hash__(self) -> int: ...
+  @property
+  def writes(self) -> bool:
+    return self.head is None and self.stacks != ENCODER
 
-  def build(self, execution: Execution) -> EncoderDecoder: ...
+  @property
+  def kind(self) -> str | None:
+    return self.head.kind if self.head else None
 
-  def weight_table(self) -> dict[str, Tensor]: ...
-
-  def to_hf(self) -> dict[str, Any]: ...
+  def with_head(self, head: Head | None) -> Self:
+    return dataclasses.replace(self, head=head)
 
   @classmethod
-  def from_hf(cls, config: Mapping[str, Any], is_separate: Callable[[str, str], bool]) -> Self:
-    """`is_separate(a, b)` says whether tensor a exists and differs from tensor b."""
-    ...
+  def settings_from_hf(cls, config: Mapping[str, Any], checkpoint: Checkpoint) -> dict[str, Any]:
+    return {ours: config[hf] for ours, hf in cls.hf_names.items() if config.get(hf) is not None}
+
+  def to_hf(self) -> dict[str, Any]:
+    return {hf: getattr(self, ours) for ours, hf in self.hf_names.items()}
+
+  def network_settings(self, execution: Execution) -> dict[str, Any]:
+    """Those that every `Network` takes."""
+    own = {name: getattr(self, name) for name in ("vocab_size", "width", "tie_head", "pooling")}
+    return own | {"task": self.head, "dropout": execution.dropout, "dtype": execution.dtype}
+
+
+def modules(
+  names: Mapping[str, str], ours: str = "", hf: str = "", *, bias: bool = True, linear: bool = True
+) -> dict[str, Tensor]:
+  """The table for norms and projections, from their `names` here and there under two prefixes.
+
+  A `linear` kernel is transposed there. GPT's are not.
+  """
+  table = {}
+  for own, theirs in names.items():
+    is_norm, weight = own.endswith("norm"), f"{hf}{theirs}.weight"
+    table[f"{ours}{own}/{'scale' if is_norm else 'kernel'}"] = Tensor(
+      weight, linear and not is_norm
+    )
+    table |= {f"{ours}{own}/bias": Tensor(f"{hf}{theirs}.bias")} if bias else {}
+  return table
+
+
+def layers(
+  stack: str, hf: str, count: int, names: Mapping[str, str], **options: bool
+) -> dict[str, Tensor]:
+  table: dict[str, Tensor] = {}
+  for layer in range(count):
+    table |= modules(names, f"{stack}/layer_{layer}/", f"{hf}.{layer}.", **options)
+  return table
+
+
+def attention(part: str, hf: str, *projections: str) -> dict[str, str]:
+  """The names of its query, key, value and output projections."""
+  ours = ("query", "key", "value", "out")
+  return {f"{part}/{own}": f"{hf}.{name}" for own, name in zip(ours, projections, strict=True)}
+
+
+def vocabulary(embedding: str, head: str, tied: bool, *copies: str) -> dict[str, Tensor]:
+  """The embedding, and the language model's last layer."""
+  if tied:
+    return {"embedding/table": Tensor(embedding, copies=(*copies, head))}
+  return {"embedding/table": Tensor(embedding, copies=copies), "head/kernel": Tensor(head, True)}
+
+
+def hf_classes(stem: str, language_model: str, **others: str | None) -> dict[str | None, str]:
+  """The usual names of `transformers`' classes. `others` replace some, or rule them out."""
+  texts = dict.fromkeys(
+    ("classify", "multilabel", "regress", "choose"), "ForSequenceClassification"
+  )
+  ends: dict[Any, str | None] = {None: language_model, **texts, "tag": "ForTokenClassification"}
+  return {
+    kind: stem + end
+    for kind, end in (ends | {"qa": "ForQuestionAnswering"} | others).items()
+    if end
+  }

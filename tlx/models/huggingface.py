@@ -1,9 +1,12 @@
 """Hugging Face checkpoints in and out, by a family's weight table and without PyTorch."""
 
+import collections
 import dataclasses
+import fnmatch
 import functools
 import json
-from collections.abc import Iterator, Mapping
+import re
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -20,14 +23,14 @@ from tlx.core.cache import local_copy
 from tlx.core.errors import UserError, listing
 from tlx.core.fingerprints import checksum
 from tlx.core.types import Params
+from tlx.models import configs
 from tlx.models import tokenizer as tokenizer_lib
-from tlx.models.family import Architecture, Tensor
+from tlx.models.family import BOTH, Architecture, Tensor
 from tlx.models.model import Model, Origin
-from tlx.models.t5 import T5
 from tlx.models.usage import Usage
 
-FAMILIES: dict[str, type[Architecture]] = {T5.model_type: T5}
 _SINGLE, _INDEX, _USAGE = "model.safetensors", "model.safetensors.index.json", "tlx_usage.json"
+_LONGEST_INPUT = 2048  # by default, however many positions a model has
 
 
 class _BarIfSlow(tqdm):
@@ -60,26 +63,29 @@ def locate(name: str, *, weights: bool = True) -> Path:
     ) from error
 
 
-def family_of(model_type: str | None, where: object) -> type[Architecture]:
-  if model_type not in FAMILIES:
-    raise UserError(f"{where} is a {model_type!r} model. tlx reads: {listing(FAMILIES)}.")
-  return FAMILIES[model_type]
+def tokenizer_of(folder: Path) -> tokenizer_lib.Tokenizer:
+  config = _read_json(folder / "config.json") if (folder / "config.json").exists() else {}
+  return tokenizer_lib.Tokenizer(folder, config.get("model_type", "t5"))
 
 
 def open_folder(folder: Path, name: str) -> Origin:
   if not (folder / "config.json").exists():
     raise UserError(f"{name} holds no config.json or run.json, so it is no model and no run.")
   config = _read_json(folder / "config.json")
-  family = family_of(config.get("model_type"), name)
-  tensors = _Tensors(folder, name)
-  architecture = family.from_hf(config, tensors.is_separate)
+  tensors = _Tensors(folder, name, configs.family_of(config.get("model_type"), name).hf_prefixes)
+  architecture, labels = configs.read(config, tensors, name)
+  usage = Usage(labels=labels, input_length=min(architecture.longest or 512, _LONGEST_INPUT))
+  if architecture.longest and architecture.longest < 2 * usage.max_new_tokens:
+    usage = dataclasses.replace(usage, max_new_tokens=architecture.longest // 2)
+  table = architecture.weight_table()
   return Origin(
     name,
     architecture,
-    tokenizer_lib.Tokenizer(folder, family.model_type),
+    tokenizer_of(folder),
     functools.partial(tensors.read_params, architecture),
     lambda: [checksum(path) for path in tensors.files],
-    Usage.from_json(_read_json(folder / _USAGE)) if (folder / _USAGE).exists() else Usage(),
+    Usage.from_json(_read_json(folder / _USAGE)) if (folder / _USAGE).exists() else usage,
+    lambda path: path in table and tensors.holds(table[path].name),
   )
 
 
@@ -91,10 +97,11 @@ def _read_json(path: Path) -> Any:
 
 
 class _Tensors:
-  """The tensors of one safetensors file or of its shards."""
+  """The tensors of one safetensors file or of its shards, under any spelling of their names."""
 
-  def __init__(self, folder: Path, name: str) -> None:
+  def __init__(self, folder: Path, name: str, prefixes: Sequence[str]) -> None:
     self._folder, self._name = folder, name
+    self._prefix = re.compile(f"^({'|'.join(map(re.escape, prefixes))})")
 
   @functools.cached_property
   def files(self) -> list[Path]:
@@ -108,46 +115,61 @@ class _Tensors:
       )
     return [self._folder / _SINGLE]
 
+  def _plain(self, name: str) -> str:
+    name = self._prefix.sub("", name)
+    return name.replace("Norm.gamma", "Norm.weight").replace("Norm.beta", "Norm.bias")
+
   @functools.cached_property
-  def _file_of(self) -> dict[str, Path]:
-    places: dict[str, Path] = {}
+  def _places(self) -> dict[str, tuple[Path, str]]:
+    """Each tensor's file, and its name there."""
+    places: dict[str, tuple[Path, str]] = {}
     for path in self.files:
       try:
         names = safetensors.safe_open(path, "numpy").keys()
       except (OSError, safetensors.SafetensorError) as error:
         raise UserError(f"Cannot read {path}: {error}. Fetch the model again.") from error
-      if twice := places.keys() & names:
-        raise UserError(f"{self._name} holds these in two shards: {listing(sorted(twice))}.")
-      places |= dict.fromkeys(names, path)
+      for name in names:
+        if places.setdefault(self._plain(name), (path, name)) != (path, name):
+          raise UserError(f"{self._name} holds {name} twice, in two shards or under two names.")
     return places
 
   def _get(self, name: str, index: placing.Index = ()) -> np.ndarray:
+    path, own = self._places[self._plain(name)]
     # Opened anew each time, so that pages already copied do not stay mapped.
-    with safetensors.safe_open(self._file_of[name], "numpy") as file:
+    with safetensors.safe_open(path, "numpy") as file:
       is_whole = all(part == slice(None) for part in index)
-      return file.get_tensor(name) if is_whole else file.get_slice(name)[index]
+      return file.get_tensor(own) if is_whole else file.get_slice(own)[index]
 
   def _shape(self, name: str) -> tuple[int, ...]:
-    with safetensors.safe_open(self._file_of[name], "numpy") as file:
-      return tuple(file.get_slice(name).get_shape())
+    path, own = self._places[self._plain(name)]
+    with safetensors.safe_open(path, "numpy") as file:
+      return tuple(file.get_slice(own).get_shape())
+
+  def holds(self, name: str) -> bool:
+    return self._plain(name) in self._places
 
   def is_separate(self, name: str, other: str) -> bool:
-    if name not in self._file_of or other not in self._file_of:
-      return name in self._file_of
+    if not (self.holds(name) and self.holds(other)):
+      return self.holds(name)
     return not np.array_equal(self._get(name), self._get(other))
 
   def read_params(self, architecture: Architecture, abstract: Params) -> Params:
     table = architecture.weight_table()
-    known = {name for tensor in table.values() for name in (tensor.name, *tensor.copies)}
-    if spare := self._file_of.keys() - known - set(architecture.unused_tensors):
-      raise UserError(
-        f"{self._name} has tensors that its config.json has no place for: {listing(sorted(spare))}."
-      )
+    known = [name for tensor in table.values() for name in (tensor.name, *tensor.copies)]
+    known += [
+      name for name in architecture.zero_tensors if self.holds(name) and not self._get(name).any()
+    ]
+    spare = self._places.keys() - set(map(self._plain, known))
+    for pattern in architecture.unused_tensors:
+      spare -= set(fnmatch.filter(spare, pattern))
+    if spare:
+      names = listing(sorted(self._places[name][1] for name in spare))
+      raise UserError(f"{self._name} has tensors that its config.json has no place for: {names}.")
     wanted = selectors.flatten(abstract)
     return selectors.unflatten({path: self._read(table[path], wanted[path]) for path in wanted})
 
   def _read(self, tensor: Tensor, wanted: jax.ShapeDtypeStruct) -> jax.Array:
-    present = [name for name in (tensor.name, *tensor.copies) if name in self._file_of]
+    present = list(filter(self.holds, (tensor.name, *tensor.copies)))
     if not present:
       raise UserError(f"{self._name} lacks the tensor {tensor.name}, which its config.json needs.")
     for copy in present[1:]:
@@ -155,14 +177,20 @@ class _Tensors:
         raise UserError(
           f"{self._name}: {copy} differs from {present[0]}, but its config.json ties them."
         )
-    name = present[0]
-    if (shape := self._shape(name)[:: -1 if tensor.transposed else 1]) != wanted.shape:
+    name, (part, parts), size = present[0], tensor.part, wanted.shape[-1]
+    implied = (*wanted.shape[:-1], size * parts)
+    if (shape := self._shape(name)[:: -1 if tensor.transposed else 1]) != implied:
       raise UserError(
-        f"{self._name}: {name} has shape {shape}, and its config.json implies {wanted.shape}."
+        f"{self._name}: {name} has shape {shape}, and its config.json implies {implied}."
       )
-    if tensor.transposed:
-      return placing.from_parts(wanted, lambda index: self._get(name, index[::-1]).T)
-    return placing.from_parts(wanted, functools.partial(self._get, name))
+
+    def read(index: placing.Index) -> np.ndarray:
+      if parts > 1:
+        start, stop, _ = index[-1].indices(size)
+        index = (*index[:-1], slice(part * size + start, part * size + stop))
+      return self._get(name, index[::-1]).T if tensor.transposed else self._get(name, index)
+
+    return placing.from_parts(wanted, read)
 
 
 def export(model: Model, folder: Path, shard_bytes: int = 5 * 10**9) -> None:
@@ -170,46 +198,64 @@ def export(model: Model, folder: Path, shard_bytes: int = 5 * 10**9) -> None:
 
   Every host gives its parts of each weight, and the leader writes.
   """
-  tokenizer, table = model.tokenizer, model.architecture.weight_table()
-  config = model.architecture.to_hf()
-  ids = {
-    "decoder_start_token_id": model.network.start_id,
-    "eos_token_id": tokenizer.eos_id,
-    "pad_token_id": tokenizer.pad_id,
-  }
-  documents: dict[str, Any] = {
-    "generation_config.json": ids | {"max_new_tokens": model.usage.max_new_tokens},
-    _USAGE: dataclasses.asdict(model.usage),
-  }
-  params = selectors.flatten(model.params)
-  shards = list(_group_by_size(params, shard_bytes))
+  architecture, tokenizer = model.architecture, model.tokenizer
+  config = configs.write(architecture, model.usage.labels)
+  ids = {"eos_token_id": tokenizer.eos_id, "pad_token_id": tokenizer.pad_id}
+  ids |= {"decoder_start_token_id": model.network.start_id} if architecture.stacks == BOTH else {}
+  documents: dict[str, Any] = {_USAGE: dataclasses.asdict(model.usage)}
+  if architecture.writes:
+    opening = (
+      {"forced_bos_token_id": tokenizer.opening_id} if tokenizer.opening_id is not None else {}
+    )
+    documents["generation_config.json"] = (
+      ids | opening | {"max_new_tokens": model.usage.max_new_tokens}
+    )
+
+  table, parts = architecture.weight_table(), collections.defaultdict(list)
+  params = selectors.flatten(_in_own_units(model))
+  for path in sorted(params, key=lambda path: table[path].part):
+    parts[table[path].name].append(path)
+
+  def tensor(paths: Sequence[str]) -> np.ndarray:
+    array = np.concatenate([hosts.whole(params[path]) for path in paths], axis=-1)
+    return np.ascontiguousarray(array.T if table[paths[0]].transposed else array)
+
+  sizes = {name: sum(params[path].nbytes for path in paths) for name, paths in parts.items()}
+  shards = list(_group_by_size(sizes, shard_bytes))
   weight_map: dict[str, str] = {}
   for number, group in enumerate(shards, start=1):
     file = _SINGLE if len(shards) == 1 else f"model-{number:05}-of-{len(shards):05}.safetensors"
-    tensors = {}
-    for path in group:
-      array = hosts.whole(params[path])
-      tensors[table[path].name] = np.ascontiguousarray(array.T if table[path].transposed else array)
+    tensors = {name: tensor(parts[name]) for name in group}
     save = functools.partial(safetensors.numpy.save_file, tensors, folder / file, {"format": "pt"})
     hosts.on_leader("export", save)
     weight_map |= dict.fromkeys(tensors, file)
   if not hosts.is_leader():
     return
   if len(shards) > 1:
-    size = sum(leaf.nbytes for leaf in params.values())
-    documents[_INDEX] = {"metadata": {"total_size": size}, "weight_map": weight_map}
-  tokenizer.save(folder)
-  for file, document in (documents | {"config.json": config | ids}).items():
+    documents[_INDEX] = {"metadata": {"total_size": sum(sizes.values())}, "weight_map": weight_map}
+  tokenizer.save(folder, config["model_type"])
+  for file, document in (documents | {"config.json": ids | config}).items():
     (folder / file).write_text(json.dumps(document, indent=2) + "\n", encoding="utf-8")
 
 
-def _group_by_size(params: Mapping[str, jax.Array], limit: int) -> Iterator[list[str]]:
+def _in_own_units(model: Model) -> Params:
+  """The parameters, with a regression's shift and scale folded into its classifier."""
+  head = model.architecture.head
+  if head is None or head.kind != "regress":
+    return model.params
+  classifier = {name: leaf * head.scale for name, leaf in model.params["classifier"].items()}
+  if head.shift:
+    classifier["bias"] += head.shift
+  return model.params | {"classifier": classifier}
+
+
+def _group_by_size(sizes: Mapping[str, int], limit: int) -> Iterator[list[str]]:
   group: list[str] = []
-  size = 0
-  for path, leaf in params.items():
-    if group and size + leaf.nbytes > limit:
+  total = 0
+  for name, size in sizes.items():
+    if group and total + size > limit:
       yield group
-      group, size = [], 0
-    group.append(path)
-    size += leaf.nbytes
+      group, total = [], 0
+    group.append(name)
+    total += size
   yield group

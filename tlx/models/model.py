@@ -11,11 +11,13 @@ import jax
 import jax.numpy as jnp
 from jax.sharding import Mesh
 
-from tlx.core import sharding
+from tlx.core import marks, meshes, selectors, sharding
 from tlx.core.errors import UserError
+from tlx.core.ragged import Ragged
 from tlx.core.types import Batch, Params
-from tlx.models.encoder_decoder import EncoderDecoder
-from tlx.models.family import Architecture, Execution
+from tlx.models.family import DECODER, Architecture, Execution
+from tlx.models.heads import OF_TEXTS, Head
+from tlx.models.network import Network
 from tlx.models.tokenizer import Tokenizer
 from tlx.models.usage import Usage
 
@@ -30,7 +32,7 @@ class Model:
   """
 
   architecture: Architecture
-  network: EncoderDecoder
+  network: Network
   params: Params
   tokenizer: Tokenizer
   mesh: Mesh
@@ -40,12 +42,29 @@ class Model:
     """Logits [B, L, V] for the batch's targets. Pure; a `key` turns dropout on."""
     return self.network.logits_for(params, batch, key)
 
-  def tokenize(self, inputs: Sequence[str], targets: Sequence[str]) -> Batch:
-    """A padded batch with one example a row."""
+  def tokenize(
+    self, inputs: Sequence[str | Sequence[str]], targets: Sequence[str] | None = None
+  ) -> Batch:
+    """A padded batch with one example a row. An input is a text or a pair of them.
+
+    With no `targets`, the logits are those of the model's class in `transformers`: one set for
+    each text, or for each token. A decoder's are for every token but the first.
+    """
+    tokens = self.tokenizer.encode_inputs(inputs)
+    if targets is not None:
+      if not self.architecture.writes:
+        raise UserError("This model writes no text, so leave the targets out.")
+      answers = self.tokenizer.encode_answers(targets)
+    elif self.architecture.kind in OF_TEXTS:
+      answers = Ragged.from_lists([[0]] * len(tokens))
+    elif self.architecture.writes and self.architecture.stacks == DECODER:
+      tokens, answers = tokens.slice(0, 1), tokens.slice(1, tokens.lengths - 1)
+    else:
+      answers = Ragged(marks.ids(tokens.values), tokens.offsets)
+      tokens = tokens.flagged(marks.MARK)
     batch = {}
-    for side, texts in (("input", inputs), ("target", targets)):
-      tokens = self.tokenizer.encode(texts)
-      batch[f"{side}s"], batch[f"{side}_segments"] = tokens.pad(len(texts), tokens.lengths.max())
+    for side, own in (("input", tokens), ("target", answers)):
+      batch[f"{side}s"], batch[f"{side}_segments"] = own.pad(len(own), max(own.lengths.max(), 1))
     return batch
 
   def with_params(self, params: Params) -> "Model":
@@ -65,6 +84,30 @@ class Origin:
   read: Callable[[Params], Params]  # from abstract, sharded parameters to real ones
   fingerprint: Callable[[], object]
   usage: Usage = dataclasses.field(default_factory=Usage)
+  holds: Callable[[str], bool] = lambda path: False  # a parameter that its own head does not use
+  new: tuple[str, ...] = ()  # the parameters that it lacks, which start at random
+
+  def with_head(self, head: Head | None, seed: int, keep_classifier: bool = False) -> "Origin":
+    """The same weights under another head. Those that both use are kept, bar the classifier."""
+    architecture = self.architecture.with_head(head)
+    own = selectors.flatten(abstract_params(self.architecture, meshes.imagined()))
+    new = tuple(
+      path
+      for path in selectors.flatten(abstract_params(architecture, meshes.imagined()))
+      if not (path in own or self.holds(path))
+      or (path.startswith("classifier/") and not keep_classifier)
+    )
+
+    def read(abstract: Params) -> Params:
+      wanted = selectors.flatten(abstract)
+      mesh = next(iter(wanted.values())).sharding.mesh
+      kept = {path: shape for path, shape in wanted.items() if path not in new}
+      all_own = selectors.flatten(abstract_params(self.architecture, mesh))
+      params = self.read(selectors.unflatten(kept | all_own))
+      random = _random(architecture, seed, selectors.split(abstract, new)[0]) if new else {}
+      return selectors.split(selectors.merge(params, random), list(wanted))[0]
+
+    return dataclasses.replace(self, architecture=architecture, read=read, new=new)
 
   def load(self, mesh: Mesh, execution: Execution) -> Model:
     params = self.read(abstract_params(self.architecture, mesh))
@@ -77,22 +120,24 @@ class Origin:
 
 def from_scratch(architecture: Architecture, tokenizer: Tokenizer, seed: int) -> Origin:
   """Random weights, made straight in their shards."""
-  if len(tokenizer) > architecture.vocab_size:
+  if len(tokenizer) > (size := build_network(architecture, Execution()).vocab_size):
     raise UserError(
       f"The tokenizer has {len(tokenizer)} tokens and the architecture's vocab_size is "
-      f"{architecture.vocab_size}. Raise vocab_size."
+      f"{size}. Raise vocab_size."
     )
-
-  def read(abstract: Params) -> Params:
-    shardings = sharding.of(abstract)
-    init = jax.jit(lambda key: nn.unbox(_init(architecture, key)), out_shardings=shardings)
-    return init(jax.random.key(seed))
-
+  read = functools.partial(_random, architecture, seed)
   return Origin(f"random weights (seed {seed})", architecture, tokenizer, read, lambda: seed)
 
 
+def _random(architecture: Architecture, seed: int, abstract: Params) -> Params:
+  def init(key: jax.Array) -> Params:
+    return selectors.split(nn.unbox(_init(architecture, key)), list(selectors.flatten(abstract)))[0]
+
+  return jax.jit(init, out_shardings=sharding.of(abstract))(jax.random.key(seed))
+
+
 @functools.cache
-def build_network(architecture: Architecture, execution: Execution) -> EncoderDecoder:
+def build_network(architecture: Architecture, execution: Execution) -> Network:
   """The same object for the same settings, so that jit's cache knows it again."""
   return architecture.build(execution)
 

@@ -56,16 +56,13 @@ class SpanCorruption:
     self, tokens_NL: np.ndarray, rng: np.random.Generator, tokenizer: Tokenizer
   ) -> Examples:
     count, length = tokens_NL.shape
-    noise, spans = self._counts(length)
+    _, spans = self._counts(length)
     if spans > len(tokenizer.sentinel_ids):
       raise UserError(
         f"{self} makes {spans} spans in {length} tokens, and the vocabulary has "
         f"{len(tokenizer.sentinel_ids)} sentinels. Shorten the inputs or lengthen the spans."
       )
-    kept_NS = _random_parts(rng, count, length - noise, spans)
-    noise_NS = _random_parts(rng, count, noise, spans)
-    runs = np.stack([kept_NS, noise_NS], axis=-1).ravel()
-    is_noise_NL = np.repeat(np.arange(runs.size) % 2 == 1, runs).reshape(count, length)
+    is_noise_NL, kept_NS, noise_NS = self.noise(rng, count, length)
 
     def with_sentinels(tokens: np.ndarray, before_NS: np.ndarray) -> Ragged:
       is_token = np.ones((count, tokens.size // count + spans + 1), bool)
@@ -74,12 +71,20 @@ class SpanCorruption:
       rows = np.empty(is_token.shape, np.int32)
       rows[is_token] = tokens
       rows[~is_token] = np.tile([*tokenizer.sentinel_ids[:spans], tokenizer.eos_id], count)
-      return Ragged.from_lengths(rows.ravel(), np.full(count, rows.shape[1]))
+      return Ragged.from_rows(rows)
 
     return Examples(
       with_sentinels(tokens_NL[~is_noise_NL], kept_NS.cumsum(axis=1)),
       with_sentinels(tokens_NL[is_noise_NL], noise_NS.cumsum(axis=1) - noise_NS),
     )
+
+  def noise(self, rng: np.random.Generator, count: int, length: int) -> tuple[np.ndarray, ...]:
+    """Which tokens are noise, and the lengths of the kept spans and of the noisy ones."""
+    noise, spans = self._counts(length)
+    kept_NS = _random_parts(rng, count, length - noise, spans)
+    noise_NS = _random_parts(rng, count, noise, spans)
+    runs = np.stack([kept_NS, noise_NS], axis=-1).ravel()
+    return np.repeat(np.arange(runs.size) % 2 == 1, runs).reshape(count, length), kept_NS, noise_NS
 
   def _counts(self, length: int) -> tuple[int, int]:
     noise = min(max(round(length * self.rate), 1), length - 1)

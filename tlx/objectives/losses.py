@@ -9,7 +9,7 @@ import jax.numpy as jnp
 
 from tlx.core import sharding
 from tlx.core.types import Batch, Context, LossOutput, Mean, Params
-from tlx.models.encoder_decoder import EncoderDecoder
+from tlx.models.network import Network
 
 MOST_LOGITS = 2**26
 """That a device holds at once in training: 256 MiB, where all of them could take many GiB."""
@@ -50,7 +50,7 @@ def in_chunks(function: Callable[..., Any], chunks: int, *arrays_BL: jax.Array) 
 
 
 def text_to_text(
-  network: EncoderDecoder,
+  network: Network,
   params: Params,
   batch: Batch,
   context: Context,

@@ -99,7 +99,8 @@ class Blueprint:
   def _tuned(self, own: Params, key: jax.Array) -> Params:
     keys = jax.random.split(key, 3)
     if self._pools_text:
-      own, _ = selectors.split(own, backbones.POOLED_PARTS)
+      network = build_network(cast(Architecture, self.architecture), Execution())
+      own = {part: own[part] for part in network.reader_parts if part in own}
     tuned = self.tuner.init(own, keys[0]) if self.tuner else {}
     if self.trainable or not self.tuner:
       tuned = selectors.merge(tuned, selectors.split(own, self.trainable or "*")[0])

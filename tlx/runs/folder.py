@@ -138,4 +138,4 @@ class RunFolder:
     paths.remove(self.path / "tokenizer")
     if tokenizer:
       paths.make_folder(self.path / "tokenizer")
-      tokenizer.save(self.path / "tokenizer")
+      tokenizer.save(self.path / "tokenizer", record["model_type"])

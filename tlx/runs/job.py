@@ -3,6 +3,7 @@
 import abc
 import dataclasses
 import functools
+import inspect
 import logging
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
@@ -27,13 +28,14 @@ from tlx.runs.identity import EVALUATION, fixed_settings, require_hosts_alike
 from tlx.runs.opening import open_model, open_tokenizer
 from tlx.runs.run import Run, default_optimizer
 from tlx.runs.saved import make_record
-from tlx.training import GradientLearner, Loop, TrainState
+from tlx.training import GradientLearner, Loop, TrainState, adafactor
 from tlx.training.checkpoints import Checkpoints, Progress
 from tlx.training.reporting import reporting, summarise
 from tlx.training.stepper import Stepper
 from tlx.training.stopping import noting_sigterm
 
 _log = logging.getLogger(__name__)
+_SMALL_NETWORKS_RATE = 3e-3
 
 
 def find_origin(run: Run, mesh: Mesh) -> Origin:
@@ -104,6 +106,7 @@ class Job(abc.ABC):
       if getattr(run, name) != getattr(Run, name):
         raise UserError(f"{name} needs data to evaluate on. Give --eval or a validation split.")
     self.optimizer = run.optimizer or default_optimizer(bool(run.tuner or run.method))
+    self.learning_rate = run.learning_rate or self._usual_rate()
     optimizer = self.optimizer(learning_rate=self._learning_rate)
     self.learner = GradientLearner(
       self.loss,
@@ -138,6 +141,9 @@ class Job(abc.ABC):
           state, progress = self._resume(out, checkpoints, progress)
         else:
           state, progress = state or self.first_state(), Progress(self.steps)
+          if not self.steps:  # the first state is the last
+            checkpoints.save(state, progress)
+            checkpoints.wait()
         if progress.step >= self.steps and not self.contents()[1] and (kept := folder.results()):
           return kept  # there is nothing to do, and nothing to score on
         folder.resume(config, is_extended=progress.step < self.steps)
@@ -213,13 +219,30 @@ class Job(abc.ABC):
   def _record(self) -> dict[str, Any]:
     run = self.run
     is_pretrained = not (run.network or run.architecture or run.from_scratch)
-    has_frozen_base = is_pretrained and (run.tuner or run.trainable not in (None, "*"))
+    has_frozen_base = is_pretrained and (
+      run.tuner or run.frozen_features or run.trainable not in (None, "*")
+    )
     name = lasting_name(run.model)
     base = {"name": name, "fingerprint": self._weights_digest} if has_frozen_base else None
     return make_record(self.blueprint, self.usage, self.weights_from, base)
 
+  def _usual_rate(self) -> float:
+    """Adafactor's is relative to each weight. Any other must not undo pre-training."""
+    run = self.run
+    if self.origin is None:
+      return _SMALL_NETWORKS_RATE
+    is_gentle = (
+      run.tuner
+      or run.architecture
+      or run.from_scratch
+      or inspect.unwrap(self.optimizer) is adafactor
+    )
+    return (
+      self.origin.architecture.learning_rate if is_gentle else self.origin.architecture.adam_rate
+    )
+
   def _learning_rate(self, step: jax.Array) -> jax.Array:
-    return self.run.learning_rate * self.run.schedule(step, self.steps)
+    return self.learning_rate * self.run.schedule(step, self.steps)
 
   def _resume(
     self, out: Path, checkpoints: Checkpoints, progress: Progress
@@ -237,7 +260,11 @@ class Job(abc.ABC):
 
   def _identity(self) -> dict[str, Any]:
     """All that must be the same for a resumed run to be the same run."""
-    chosen = {"architecture": self.blueprint.architecture, "optimizer": self.optimizer}
+    chosen: dict[str, Any] = {
+      "architecture": self.blueprint.architecture,
+      "optimizer": self.optimizer,
+    }
+    chosen["learning_rate"] = self.learning_rate
     identity = describe(fixed_settings(self.run) | chosen)
     identity["dtype"] = self.execution.dtype
     identity["weights"] = self._weights_digest

@@ -12,10 +12,12 @@ from tlx.core.episodes import VALUES
 from tlx.core.errors import UserError
 from tlx.core.precision import resolve_dtype
 from tlx.core.types import Batch, Context, LossOutput, Params
-from tlx.data import Episodes, Layout, Lengths
+from tlx.data import Episodes, Layout, Lengths, TaskEpisodes
+from tlx.data.mixtures import as_mixture
 from tlx.evaluation.episodes import DEFAULT_EPISODES
 from tlx.meta import Hyperparameters, batching
 from tlx.models import Execution, Usage
+from tlx.runs import posing
 from tlx.runs.blueprint import Blueprint
 from tlx.runs.few_shot import FewShotModel
 from tlx.runs.job import Job, find_origin
@@ -34,6 +36,13 @@ class MetaJob(Job):
     assert isinstance(run.data, Episodes) and run.method
     self.method, self.origin = run.method, None if run.network else find_origin(run, mesh)
     lengths = Lengths(run.input_length, run.target_length)
+    if self.origin:
+      if isinstance(run.data, TaskEpisodes):
+        posing.require_suited(self.origin, as_mixture(run.data.tasks).tasks)
+        self.origin = posing.without_head(self.origin, run.seed)
+      lengths = posing.lengths_for(
+        run, self.origin.architecture, isinstance(run.data, TaskEpisodes)
+      )
     layout = Layout(self.tokenizer, lengths, run.method.row_multiple)
     if (train := run.data.open("train", layout)) is None:
       raise UserError("The episodes have no train split.")
@@ -51,7 +60,7 @@ class MetaJob(Job):
     is_precise = run.dtype == "auto" and train.spec.kind == VALUES
     dtype = "float32" if is_precise else resolve_dtype(run.dtype, mesh)
     self.execution = Execution(dtype, run.dropout, run.remat, run.scan_layers)
-    self.usage = Usage(train.template, input_length=run.input_length)
+    self.usage = Usage(train.template, input_length=lengths.inputs)
     self.steps, self.rows = run.steps or DEFAULT_STEPS, run.batch_size
     self.units = ("tokens" if self.origin else "examples", "episodes")
 

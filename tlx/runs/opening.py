@@ -45,4 +45,4 @@ def open_tokenizer(name: str) -> Tokenizer:
   """A model's tokenizer, without fetching its weights."""
   if open_saved(name) or t5x.find(paths.as_path(name)):
     return open_model(name).tokenizer
-  return Tokenizer(huggingface.locate(name, weights=False))
+  return huggingface.tokenizer_of(huggingface.locate(name, weights=False))

@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import optax
@@ -23,7 +23,16 @@ from tlx.tuning import Tuner
 Callback = Callable[[int, Any], Mapping[str, float] | None]
 """Called with the step and the model at each logged row, to which its numbers are added."""
 
-_NOT_FOR_EPISODES = ("epochs", "rows", "loss", "decoding", "fused_attention")
+_NOT_FOR_EPISODES = (
+  "epochs",
+  "rows",
+  "loss",
+  "decoding",
+  "fused_attention",
+  "head",
+  "frozen_features",
+)
+_NOT_FOR_FROZEN = ("tuner", "trainable", "steps", "epochs", "learning_rate", "loss", "eval_every")
 _ONLY_FOR_EPISODES = ("method", "network", "transductive")
 _NOT_FOR_ARRAYS = ["model", "from_scratch", "architecture", "input_length", "target_length"]
 _NOT_FOR_ARRAYS += ["dropout", "remat", "scan_layers"]
@@ -44,6 +53,8 @@ class Run:
   architecture: Architecture | None = None  # random weights, with the tokenizer of `model`
   network: Backbone | None = None  # for episodes of arrays, in place of `model`
 
+  head: str | None = field(default=None, kw_only=True)  # by default, the model and data decide
+  frozen_features: training.LinearFit | None = field(default=None, kw_only=True)
   tuner: Tuner | None = None
   trainable: Selector | None = None
   method: Method | None = None
@@ -59,7 +70,7 @@ class Run:
 
   loss: Callable[..., LossOutput] = objectives.text_to_text
   optimizer: Callable[..., optax.GradientTransformation] | None = None
-  learning_rate: float = 3e-3
+  learning_rate: float | None = None  # by default, the family's
   schedule: Schedule = training.linear_decay
   clip_norm: float | None = None
   dropout: float = 0.1
@@ -119,11 +130,13 @@ class Run:
   def _refuse_settings_of_other_kinds(self) -> None:
     def refuse(names: Sequence[str], reason: str) -> None:
       for name in names:
-        if _differs(getattr(self, name), getattr(Run, name)):
+        if differs(getattr(self, name), getattr(Run, name)):
           raise UserError(f"Run.{name} {reason}.")
 
     if isinstance(self.data, Task | Mixture):
       refuse(_ONLY_FOR_EPISODES, "needs episodes as its data, such as data.FewShot")
+      if self.frozen_features:
+        refuse(_NOT_FOR_FROZEN, "does not apply to frozen features, which take no steps. Drop it")
       return
     if self.method is None:
       raise UserError("Episodes need Run.method, such as @meta.MAML().")
@@ -137,7 +150,7 @@ class Run:
       )
 
 
-def _differs(value: Any, default: Any) -> bool:
+def differs(value: Any, default: Any) -> bool:
   """Gin wraps a function that it refers to, and notes what it will pass."""
   if not callable(default):
     return value != default

@@ -11,7 +11,7 @@ from tlx.core import sharding
 from tlx.core.episodes import Spec
 from tlx.core.errors import UserError
 from tlx.core.types import Params
-from tlx.models import Architecture, Tokenizer, Usage, huggingface
+from tlx.models import Architecture, Head, Tokenizer, Usage, configs
 from tlx.models.model import Origin
 from tlx.runs import records
 from tlx.runs.blueprint import Blueprint
@@ -81,5 +81,8 @@ class Saved:
   def _architecture(self) -> Any:
     if "network" in self.record:
       return records.from_json(self.record["network"], self.module)
-    family = huggingface.family_of(self.record["model_type"], self.name)
-    return family(**self.record["architecture"])
+    family, settings = (
+      configs.family_of(self.record["model_type"], self.name),
+      self.record["architecture"],
+    )
+    return family(**settings | {"head": Head(**settings["head"]) if settings.get("head") else None})

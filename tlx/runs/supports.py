@@ -11,7 +11,7 @@ from tlx.core.types import Batch
 from tlx.data.labelled import make_batch
 from tlx.data.packing import Packer
 from tlx.data.splits import Lengths, room_for
-from tlx.inference import encode_inputs
+from tlx.inference.generation import report_losses
 from tlx.models import Tokenizer
 
 
@@ -41,7 +41,9 @@ def of_texts(
   inputs: Ragged, targets: Sequence[str], tokenizer: Tokenizer, row_multiple: int
 ) -> tuple[Batch, int]:
   """And how many new tokens an answer may need."""
-  tokens = encode_inputs(tokenizer, targets, Lengths().targets, "targets")
+  tokens, limit = tokenizer.encode_answers(targets), Lengths().targets
+  report_losses(tokenizer, tokens, sum(tokens.lengths > limit), len(tokens), limit, "targets")
+  tokens = tokens.truncate(limit)
   first: dict[bytes, str] = {}
   for target, ids in zip(targets, tokens, strict=True):
     twin = first.setdefault(ids.tobytes(), target)

@@ -11,18 +11,22 @@ from jax.sharding import Mesh
 
 from tlx import objectives
 from tlx.core import meshes, placing, selectors, sharding
+from tlx.core.errors import UserError
 from tlx.core.precision import resolve_dtype
+from tlx.core.selectors import Selector
 from tlx.core.types import Batch, Context, LossOutput, Params
 from tlx.data import Batches, Lengths, Mixture, Task
 from tlx.data.mixtures import as_mixture
 from tlx.data.packing import real_tokens
 from tlx.data.splits import open_splits
-from tlx.evaluation import SplitEvaluator, by_task
+from tlx.evaluation import HeadEvaluator, SplitEvaluator, by_task
 from tlx.models import Execution, Model, Usage
-from tlx.models.model import Origin, build_network
+from tlx.models.heads import HEAD_PARTS
+from tlx.models.model import Origin, abstract_params, build_network
+from tlx.runs import posing
 from tlx.runs.blueprint import Blueprint
 from tlx.runs.job import Job, find_origin
-from tlx.runs.run import Run
+from tlx.runs.run import Run, differs
 
 _log = logging.getLogger(__name__)
 DEFAULT_EPOCHS, MIN_DEFAULT_STEPS = 3, 100
@@ -34,31 +38,40 @@ class TextJob(Job):
   def __init__(self, run: Run, mesh: Mesh | None = None) -> None:
     super().__init__(run, mesh or meshes.make_mesh(run.mesh))
     assert isinstance(run.data, Task | Mixture)
-    self.origin, self.mixture = find_origin(run, self.mesh), as_mixture(run.data)
+    self.origin, self.mixture = posing.pose(run, find_origin(run, self.mesh), as_mixture(run.data))
+    architecture, task = self.origin.architecture, self.mixture.tasks[0]
+    self._loss, is_built_in = run.loss, inspect.unwrap(run.loss) is objectives.text_to_text
+    if architecture.head and is_built_in:
+      if differs(run.loss, Run.loss):
+        raise UserError("The settings of text_to_text do not apply to a task head. Drop them.")
+      self._loss = objectives.head_loss
     # A user's own loss may take second derivatives, which no fused kernel has.
-    is_first_order = inspect.unwrap(run.loss) is objectives.text_to_text
-    fused = is_first_order if run.fused_attention is None else run.fused_attention
+    fused = is_built_in if run.fused_attention is None else run.fused_attention
     dtype = resolve_dtype(run.dtype, self.mesh)
     self.execution = Execution(dtype, run.dropout, run.remat, run.scan_layers, fused)
-    self.microbatches, lengths = run.microbatches or 1, Lengths(run.input_length, run.target_length)
+    self.microbatches, self._lengths = run.microbatches or 1, self._fitting_lengths()
     self.batches = Batches(
       self.mixture,
       self.origin.tokenizer,
       batch_size=run.batch_size,
-      lengths=lengths,
+      lengths=self._lengths,
       seed=run.seed,
       rows=run.rows,
       row_multiple=self.microbatches,
     )
     for split in self.batches.splits.values():
       split.report()
-    self.held_out = open_splits(self.mixture.tasks, "validation", self.origin.tokenizer, lengths)
-    self.evaluators = {
-      name: SplitEvaluator(split, run.decoding, run.eval_examples)
-      for name, split in self.held_out.items()
-    }
-    self.blueprint = Blueprint(self.origin.architecture, run.tuner, run.trainable)
-    self.usage, self.steps = self._usage(), run.steps or self._default_steps()
+    self.evaluators: dict[str, HeadEvaluator | SplitEvaluator] = {}
+    if not task.format:
+      held_out = open_splits(self.mixture.tasks, "validation", self.origin.tokenizer, self._lengths)
+      for name, split in held_out.items():
+        self.evaluators[name] = SplitEvaluator(split, run.decoding, run.eval_examples)
+    elif run.decoding != Run.decoding:
+      raise UserError("Run.decoding does not apply to a task head. Drop it.")
+    elif task.source("validation"):
+      self.evaluators[task.name] = HeadEvaluator(task, task.rows("validation"), run.eval_examples)
+    self.blueprint = Blueprint(architecture, run.tuner, self._trainable())
+    self.usage, self.steps = self._usage(), run.steps or self.default_steps()
     self.rows = self.batches.packer.rows
     self.assemble(self.blueprint.tuned)
 
@@ -73,12 +86,14 @@ class TextJob(Job):
     }
 
   def count(self, batch: Batch) -> Any:
-    return real_tokens(batch)
+    return (
+      real_tokens(batch) if self.origin.architecture.writes else (batch["input_segments"] > 0).sum()
+    )
 
   def loss(self, trainable: Params, batch: Batch, context: Context) -> LossOutput:
     network = build_network(self.origin.architecture, self.execution)
     weights = self.blueprint.weights(selectors.merge(trainable, context.frozen))
-    return self.run.loss(network, weights, batch, context)
+    return self._loss(network, weights, batch, context)
 
   def model(self, params: Params, execution: Execution) -> Model:
     origin = dataclasses.replace(self.origin, usage=self.usage)
@@ -91,7 +106,7 @@ class TextJob(Job):
     )
 
   def contents(self) -> tuple[Any, Any]:
-    return self.batches.identity(), {name: split.content for name, split in self.held_out.items()}
+    return self.batches.identity(), {name: each.content for name, each in self.evaluators.items()}
 
   def announce(self) -> None:
     super().announce()
@@ -101,14 +116,39 @@ class TextJob(Job):
         *(self.rows, parts),
       )
 
+  def _fitting_lengths(self) -> Lengths:
+    is_text = all(task.objective for task in self.mixture.tasks)
+    architecture = self.origin.architecture
+    lengths = posing.lengths_for(self.run, architecture, shared=architecture.writes and not is_text)
+    if is_text and self.run.target_length == Run.target_length:  # a target may be a whole window
+      return lengths._replace(targets=max(lengths))
+    return lengths
+
+  def _trainable(self) -> Selector | None:
+    """Whatever else is frozen, a head and any other new weights train."""
+    run, architecture = self.run, self.origin.architecture
+    if not (run.tuner or run.trainable or run.frozen_features):
+      return None
+    paths = selectors.flatten(abstract_params(architecture, meshes.imagined()))
+    added = [path for path in paths if path in self.origin.new or path.startswith(HEAD_PARTS)]
+    given = [run.trainable] if isinstance(run.trainable, str) else run.trainable or ()
+    return [*given, *added] if added else run.trainable
+
   def _usage(self) -> Usage:
     split, *others = self.batches.splits.values()
-    if others or split.task.objective:
-      return Usage(input_length=self.run.input_length)
-    labels = tuple(split.task.labels) if split.task.labels else None
-    return Usage(split.task.template, labels, self.run.input_length, split.answer_room)
+    task, length = split.task, self._lengths.inputs
+    if others or task.objective:
+      return Usage(
+        input_length=length,
+        max_new_tokens=min(Usage.max_new_tokens, (self.origin.architecture.longest or 2**30) // 2),
+      )
+    if format := task.format:
+      return Usage(task.template, format.labels, length, format.longest_answer, format.abstains)
+    return Usage(
+      task.template, tuple(task.labels) if task.labels else None, length, split.answer_room
+    )
 
-  def _default_steps(self) -> int:
+  def default_steps(self) -> int:
     epoch = sum(split.size for split in self.batches.splits.values()) / self.run.batch_size
     if self.run.epochs:
       return math.ceil(self.run.epochs * epoch)

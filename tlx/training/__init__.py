@@ -3,12 +3,14 @@
 from tlx.training.adam import adamw
 from tlx.training.factored import adafactor
 from tlx.training.learner import GradientLearner, Learner, TrainState
+from tlx.training.linear import LinearFit
 from tlx.training.loop import Loop
 from tlx.training.schedules import constant, cosine_decay, inverse_sqrt, linear_decay
 
 __all__ = [
   "GradientLearner",
   "Learner",
+  "LinearFit",
   "Loop",
   "TrainState",
   "adafactor",

@@ -1,0 +1,109 @@
+"""Opens a model for use, and writes one out."""
+
+import contextlib
+import dataclasses
+import logging
+from collections.abc import Mapping
+from pathlib import Path
+
+from jax.sharding import Mesh
+
+from tlx.api.training import make_job
+from tlx.core import hosts, meshes, paths
+from tlx.core.cache import keep_compiled_programs
+from tlx.core.checks import require_at_least
+from tlx.core.episodes import TEXT
+from tlx.core.errors import UserError
+from tlx.core.precision import resolve_dtype
+from tlx.core.types import Place
+from tlx.models import Execution, Model, configs, huggingface
+from tlx.runs import Run
+from tlx.runs.few_shot import FewShotModel
+from tlx.runs.folder import refuse_unless_empty
+from tlx.runs.opening import open_model, open_saved
+
+Usable = Model | FewShotModel | Place
+
+_log = logging.getLogger(__name__)
+
+
+def load(
+  model: Place | Run,
+  *,
+  dtype: str = "float32",
+  dropout: float = 0.1,
+  remat: bool = False,
+  scan_layers: bool = False,
+  mesh: Mapping[str, int] | None = None,
+  input_length: int | None = None,
+  module: str | None = None,
+  base: Place | None = None,
+) -> Model | FewShotModel:
+  """A hub model, a model's folder, a run or an adapter file, ready for use.
+
+  A `Run` gives the model that it would start from, for a baseline or a loop of your own.
+
+  Args:
+    module: is imported for a run that was trained with classes of the user's own.
+    base: is the model that an adapter file was trained on, if it has moved.
+  """
+  hosts.join()
+  keep_compiled_programs()
+  require_at_least(2, input_length=input_length)
+
+  def execution(mesh: Mesh) -> Execution:
+    return Execution(resolve_dtype(dtype, mesh), dropout, remat, scan_layers)
+
+  if isinstance(model, Run):
+    job = make_job(dataclasses.replace(model, mesh=mesh or model.mesh))
+    return job.model(job.first_state().params, execution(job.mesh))
+  devices = meshes.make_mesh(mesh)
+  saved = open_saved(paths.name_of(model), base, module)
+  loaded: Model | FewShotModel
+  if saved and saved.is_meta_trained:
+    _log.info("Weights: %s", saved.name)
+    loaded = FewShotModel.open(saved, devices, execution(devices))
+  else:
+    origin = saved.origin() if saved else open_model(paths.name_of(model))
+    _log.info("Weights: %s", origin.name)
+    loaded = origin.load(devices, execution(devices))
+  architecture = loaded.architecture if isinstance(loaded, Model) else loaded.blueprint.architecture
+  if input_length and input_length > (longest := getattr(architecture, "longest", None) or 2**30):
+    raise UserError(f"This model has {longest} positions. Give an input_length of at most that.")
+  usage = dataclasses.replace(loaded.usage, input_length=input_length or loaded.usage.input_length)
+  return dataclasses.replace(loaded, usage=usage)
+
+
+def export(model: Usable, folder: Place, *, shard_bytes: int = 5 * 10**9) -> Path:
+  """Writes safetensors, a config and the tokenizer, for `transformers` to load."""
+  hosts.join()
+  folder = paths.as_path(folder)
+  advice = "Choose a new or empty folder to export to."
+  hosts.on_leader("folder", lambda: refuse_unless_empty(folder, advice))
+  model = loaded(model)
+  if isinstance(model, FewShotModel):
+    model = model.text_model()
+    _log.warning("Only the meta-trained weights are exported, without the readout or the method")
+  configs.write(
+    model.architecture, model.usage.labels
+  )  # which may refuse, before any folder is made
+
+  def prepare() -> str:
+    for leftover in paths.names_in(folder):
+      if leftover.endswith(paths.PARTIAL):
+        paths.remove(folder / leftover)
+    return str(stack.enter_context(paths.staging(folder, last="config.json")))
+
+  with contextlib.ExitStack() as stack:
+    huggingface.export(model, Path(hosts.on_leader("folder", prepare)), shard_bytes)
+    hosts.on_leader("folder", stack.close)
+  return folder
+
+
+def loaded(model: Usable) -> Model | FewShotModel:
+  model = model if isinstance(model, Model | FewShotModel) else load(model)
+  return (
+    model.text_model()
+    if isinstance(model, FewShotModel) and model.base.spec.kind == TEXT
+    else model
+  )

@@ -1,0 +1,59 @@
+"""A vector for each text, from the stack that reads inputs."""
+
+from collections.abc import Sequence
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from tlx.core import sharding
+from tlx.core.errors import UserError, suggest
+from tlx.core.ragged import Ragged
+from tlx.core.types import Batch, Params
+from tlx.inference.rows import one_target_each, run_packed
+from tlx.layers import segments
+from tlx.models.backbones import unit
+from tlx.models.model import Model
+from tlx.models.network import Network
+
+POOLINGS = ("mean", "first", "last", "max")
+
+
+def embed(
+  model: Model, inputs: Ragged, layers: Sequence[int], pooling: str, normalize: bool
+) -> np.ndarray:
+  """The pooled states of these layers, side by side. Layer 0 is the embedding, and -1 the last."""
+  if pooling not in POOLINGS:
+    raise UserError(f"Unknown pooling {pooling!r}. {suggest(pooling, POOLINGS)}")
+  stack = model.params.get("encoder") or model.params["decoder"]
+  depth = sum(name.startswith("layer_") for name in stack)
+  if not layers or not all(-depth - 1 <= layer <= depth for layer in layers):
+    raise UserError(
+      f"This model's layers run from 0, its embedding, to {depth}. Choose among them."
+    )
+  if not len(inputs):
+    return np.zeros((0, len(layers) * model.network.width), np.float32)
+  return run_packed(model, one_target_each(inputs), _embed, tuple(layers), pooling, normalize)
+
+
+@sharding.jit_on_mesh(static_argnums=(2, 3, 4, 5))
+def _embed(
+  params: Params,
+  batch: Batch,
+  network: Network,
+  layers: tuple[int, ...],
+  pooling: str,
+  normalize: bool,
+) -> jax.Array:
+  own_BL, wanted_BS = batch["input_segments"], batch["target_segments"]
+  every = network.run("every_layer", params, batch["inputs"], own_BL)
+  states_BLD = jnp.concatenate([every[layer] for layer in layers], axis=-1)
+  if pooling == "mean":
+    pooled_BSD = segments.means(states_BLD, wanted_BS, own_BL)
+  elif pooling == "max":
+    peaks = jax.vmap(lambda states, own: jax.ops.segment_max(states, own, wanted_BS.shape[1] + 1))
+    pooled_BSD = segments.take_columns(peaks(states_BLD, own_BL), wanted_BS)
+  else:
+    find = segments.first_columns if pooling == "first" else segments.last_columns
+    pooled_BSD = segments.take_columns(states_BLD, find(wanted_BS, own_BL))
+  return unit(pooled_BSD) if normalize else pooled_BSD

@@ -1,0 +1,79 @@
+"""Answers from a task head."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from tlx.core import marks, sharding
+from tlx.core.errors import UserError
+from tlx.core.ragged import Examples
+from tlx.core.types import Batch, Mean, Params
+from tlx.data.examples import Example
+from tlx.data.formats import FORMATS, Format
+from tlx.inference.generation import report_losses
+from tlx.inference.rows import run_packed
+from tlx.models.heads import POINTERS
+from tlx.models.model import Model
+from tlx.models.network import Network
+from tlx.objectives.heads import target_losses
+
+
+class Answers(NamedTuple):
+  predictions: list[Any]
+  logits: list[np.ndarray]  # of each example
+  loss: Mean  # over the rows that have a right answer
+
+
+def format_of(model: Model, inputs: int = 1) -> Format:
+  """As the model was trained. One from `transformers` chooses among inputs after the first."""
+  kind, usage = model.architecture.kind, model.usage
+  if kind not in FORMATS:
+    raise UserError("This model has no head to answer with. Use `tlx embed`, or fine-tune it.")
+  labels = (
+    tuple(map(str, range(inputs - 1))) if kind == "choose" and not usage.labels else usage.labels
+  )
+  if kind == "choose" and len(labels or ()) < 2:
+    raise UserError("This model chooses. Give it a context and at least two choices as inputs.")
+  if usage.template is None:
+    return FORMATS[kind](usage.input_length, labels=labels)
+  settings: dict[str, Any] = {"abstains": usage.abstains, "longest_answer": usage.max_new_tokens}
+  return FORMATS[kind](usage.input_length, usage.template.prefix, labels, **settings)
+
+
+def read(model: Model, format: Format, rows: Sequence[Example], quiet: bool = False) -> Answers:
+  encoded = format.encode(rows, model.tokenizer)
+  inputs, targets = examples = encoded.examples
+  if not quiet:
+    report_losses(model.tokenizer, inputs, encoded.cut, len(rows), format.length)
+  if not examples.size:
+    return Answers(format.predict(encoded, [], rows), [], Mean(jnp.zeros(()), jnp.zeros(())))
+  points = format.kind in POINTERS
+  logits, loss = run_packed(model, examples, _logits_and_loss, side="input" if points else "target")
+  offsets = targets.offsets
+  if points:
+    is_marked = marks.is_marked(inputs.values)
+    logits, offsets = logits[is_marked], np.cumsum([0, *is_marked.tolist()])[inputs.offsets]
+  own = np.split(logits, offsets[1:-1])
+  return Answers(format.predict(encoded, own, rows), own, jax.tree.map(np.sum, loss))
+
+
+def features(model: Model, examples: Examples) -> np.ndarray:
+  """What the model's last layer reads, at each target."""
+  return run_packed(model, examples, _hidden)
+
+
+@sharding.jit_on_mesh(static_argnums=(2,))
+def _logits_and_loss(params: Params, batch: Batch, network: Network) -> tuple[jax.Array, Mean]:
+  assert network.task
+  logits = network.logits_for(params, batch)
+  is_first_L = jnp.arange(logits.shape[1]) == 0  # a row's sums go there, whichever side is kept
+  losses = target_losses(network.task, logits, batch)
+  return logits, jax.tree.map(lambda each: each.sum(axis=1, keepdims=True) * is_first_L, losses)
+
+
+@sharding.jit_on_mesh(static_argnums=(2,))
+def _hidden(params: Params, batch: Batch, network: Network) -> jax.Array:
+  return network.hidden_for(params, batch)

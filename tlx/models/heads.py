@@ -1,0 +1,44 @@
+"""Task heads: what a network gives in place of its vocabulary's logits."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from tlx.core.checks import check_fields, require_at_least
+from tlx.core.errors import UserError, suggest
+
+OF_TEXTS = ("classify", "multilabel", "regress", "choose", "embed")
+"""These read one state of a whole text. The others read a state for each token."""
+
+KINDS = (*OF_TEXTS, "tag", "qa")
+POINTERS = ("qa", "choose")
+"""These score an input's marked tokens, and a target is the number of one among them."""
+
+HEAD_PARTS = ("classifier/", "pooler/")
+
+
+@dataclass(frozen=True)
+class Head:
+  kind: str
+  outputs: int = 1
+  linear: bool = False  # on the mean of a text's states, and not as the family pools them
+  shift: float = 0.0  # with `scale`, turns a regression's standard scores into its own units
+  scale: float = 1.0
+
+  def __post_init__(self) -> None:
+    check_fields(self)
+    require_at_least(1, outputs=self.outputs)
+    if self.kind not in KINDS:
+      raise UserError(f"Unknown head {self.kind!r}. {suggest(self.kind, KINDS)}")
+
+  @property
+  def is_pooled(self) -> bool:
+    """In the family's own way."""
+    return self.kind in OF_TEXTS and not self.linear
+
+
+class Pooling(NamedTuple):
+  """How a family reads a whole text, so that its heads are those of `transformers`."""
+
+  last: bool = False  # the last token's state, and not the first's
+  activation: str | None = "tanh"  # of the pooler, a hidden layer; None if there is none
+  bias: bool = True  # of the classifier after it

@@ -1,0 +1,163 @@
+"""What every text network offers, whatever stacks it has."""
+
+from typing import Any, ClassVar
+
+import chex
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+
+from tlx.core import marks
+from tlx.core.types import Batch, Params
+from tlx.layers import segments
+from tlx.layers.basic import ACTIVATIONS, Dense, Embedding
+from tlx.layers.dropout import Dropout, Seed, seed_from
+from tlx.layers.transformer import Cache, Memory, Stack
+from tlx.models.heads import Head, Pooling
+
+
+class Network(nn.Module, kw_only=True):  # type: ignore[call-arg]
+  """Reads inputs, and gives logits for their targets: over the vocabulary, or from a `task` head.
+
+  Segments number the examples in a row from 1, with 0 for padding, so an attention mask will do
+  for unpacked rows. A `key` turns dropout on.
+  """
+
+  vocab_size: int
+  width: int
+  tie_head: bool = True
+  task: Head | None = None
+  pooling: Pooling = Pooling()
+  embedding_deviation: float = 0.02
+  input_scale: float = 1.0
+  start_id: int = 0
+  dropout: float = 0.0
+  dtype: str = "float32"
+
+  reader_parts: ClassVar[tuple[str, ...]] = ("embedding", "encoder")
+  """The parameters that `encode` reads."""
+
+  def setup(self) -> None:
+    self.embedding = Embedding(self.vocab_size, self.width, self.dtype, self.embedding_deviation)
+    self.head = Dense(self.vocab_size, ("embed", "vocab"), self.dtype)  # if it is not tied
+    self.pooler = Dense(self.width, ("embed", "pooled"), self.dtype, bias=True)
+    if self.task:
+      bias = self.pooling.bias or not self.task.is_pooled
+      self.classifier = Dense(self.task.outputs, ("embed", "outputs"), gain=0.5, bias=bias)
+    self.drop = Dropout(self.dropout)
+
+  def __call__(
+    self,
+    inputs: jax.Array,
+    input_segments: jax.Array,
+    targets: jax.Array,
+    target_segments: jax.Array,
+    key: jax.Array | None = None,
+  ) -> jax.Array:
+    """Logits [B, L, V] for each target. A head that points gives them for each input token."""
+    return self.logits(self.hidden(inputs, input_segments, targets, target_segments, key))
+
+  def hidden(
+    self,
+    inputs: jax.Array,
+    input_segments: jax.Array,
+    targets: jax.Array,
+    target_segments: jax.Array,
+    key: jax.Array | None = None,
+  ) -> jax.Array:
+    """The states [B, L, D] from which `logits` are made."""
+    chex.assert_equal_shape([inputs, input_segments])
+    chex.assert_equal_shape([targets, target_segments])
+    seed = seed_from(key)
+    if self.task is None:
+      return self.before_targets(inputs, input_segments, targets, target_segments, seed)
+    return self.drop(self._for_head(self.task, inputs, input_segments, target_segments, seed), seed)
+
+  def logits(self, hidden: jax.Array) -> jax.Array:
+    if self.task is None:
+      return self.over_vocabulary(hidden)
+    if self.task.kind == "embed":
+      return hidden
+    return self.classifier(hidden) * self.task.scale + self.task.shift
+
+  @nn.nowrap
+  def logits_for(self, params: Params, batch: Batch, key: jax.Array | None = None) -> jax.Array:
+    """The pure function of parameters and a batch."""
+    return self.logits_from(params, self.hidden_for(params, batch, key))
+
+  @nn.nowrap
+  def hidden_for(self, params: Params, batch: Batch, key: jax.Array | None = None) -> jax.Array:
+    features = [batch[name] for name in ("inputs", "input_segments", "targets", "target_segments")]
+    return self.run("hidden", params, *features, key)
+
+  @nn.nowrap
+  def logits_from(self, params: Params, hidden: jax.Array) -> jax.Array:
+    return self.run("logits", params, hidden)
+
+  @nn.nowrap
+  def run(self, method: str, params: Params, *args: Any) -> Any:
+    return self.apply({"params": params}, *args, method=method)
+
+  def encode(self, inputs_BM: jax.Array, segments_BM: jax.Array, seed: Seed = None) -> Memory:
+    return Memory(self.reader()(self.embed(inputs_BM), segments_BM, None, seed), segments_BM)
+
+  def every_layer(self, inputs_BM: jax.Array, segments_BM: jax.Array) -> list[jax.Array]:
+    """The states before the first layer that reads the inputs, and after each."""
+    return self.reader().trace(self.embed(inputs_BM), segments_BM)[0]
+
+  def step(self, previous_B: jax.Array, cache: Cache) -> tuple[jax.Array, Cache]:
+    """Logits for the next token of each answer. The first step ignores `previous_B`."""
+    assert cache.first_B is not None
+    previous_BW = previous_B.reshape(len(cache.first_B), -1)
+    previous_BW = jnp.where(cache.position == 0, cache.first_B[:, None], previous_BW)
+    hidden_BWD, cache = self.decoder.step(self.embed(previous_BW), cache)
+    return self.logits(hidden_BWD.reshape(-1, self.width)), cache
+
+  # What the kinds of network define.
+
+  def reader(self) -> Stack:
+    return self.encoder
+
+  def embed(self, tokens: jax.Array) -> jax.Array:
+    return self.embedding(marks.ids(tokens)) * self.input_scale
+
+  def states(
+    self, inputs: jax.Array, segments_BM: jax.Array, seed: Seed, columns_BS: jax.Array | None = None
+  ) -> jax.Array:
+    """What a head reads: a state for each input token, or for those in `columns`."""
+    return self.reader()(self.embed(inputs), segments_BM, None, seed, columns_BS)
+
+  def before_targets(
+    self,
+    inputs: jax.Array,
+    input_segments: jax.Array,
+    targets: jax.Array,
+    target_segments: jax.Array,
+    seed: Seed,
+  ) -> jax.Array:
+    """The state from which each target is predicted. By default, a row's nth marked token's."""
+    marked_first_BM = jnp.argsort(~(marks.is_marked(inputs) & (input_segments > 0)), stable=True)
+    numbers_BL = jnp.maximum(jnp.cumsum(target_segments > 0, axis=1) - 1, 0)
+    return self.states(
+      inputs, input_segments, seed, segments.take_columns(marked_first_BM, numbers_BL)
+    )
+
+  def over_vocabulary(self, hidden: jax.Array) -> jax.Array:
+    return self.embedding.attend(hidden) if self.tie_head else self.head(hidden)
+
+  def _for_head(
+    self, task: Head, inputs: jax.Array, own_BM: jax.Array, wanted_BL: jax.Array, seed: Seed
+  ) -> jax.Array:
+    if task.kind == "qa":
+      return self.states(inputs, own_BM, seed)
+    if task.kind == "tag":
+      return Network.before_targets(self, inputs, own_BM, wanted_BL, wanted_BL, seed)
+    if task.kind == "choose":  # each mark begins a choice, which is read by itself
+      own_BM = wanted_BL = jnp.cumsum(marks.is_marked(inputs), axis=1) * (own_BM > 0)
+    if task.linear:
+      return segments.means(self.states(inputs, own_BM, seed), wanted_BL, own_BM)
+    find = segments.last_columns if self.pooling.last else segments.first_columns
+    pooled_BLD = self.states(inputs, own_BM, seed, find(wanted_BL, own_BM))
+    if self.pooling.activation is None:
+      return pooled_BLD
+    return (ACTIVATIONS | {"tanh": jnp.tanh})[self.pooling.activation](self.pooler(pooled_BLD))

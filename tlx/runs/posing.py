@@ -1,0 +1,173 @@
+"""Poses a run's task to its model: which head answers it, and how long its examples may be."""
+
+import dataclasses
+import logging
+import math
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from tlx.core import marks
+from tlx.core.errors import UserError, listing, suggest
+from tlx.data import Example, Lengths, Mixture, Task
+from tlx.data.formats import FORMATS, Format, guessing
+from tlx.data.labels import loose
+from tlx.models import Architecture, Head, family
+from tlx.models.model import Origin
+from tlx.runs.run import Run
+
+GENERATE = "generate"
+HEADS = (GENERATE, *FORMATS)
+
+_log = logging.getLogger(__name__)
+
+
+def pose(run: Run, origin: Origin, mixture: Mixture) -> tuple[Origin, Mixture]:
+  """The model with the head that it will train, and the tasks as that head reads them."""
+  task, *others = mixture.tasks
+  kind, reason = _pick(run, origin.architecture, task if not others else None)
+  if kind == GENERATE:
+    require_suited(origin, mixture.tasks)
+    if not (others or task.objective):
+      labels = f"labels ({len(task.labels)}: {listing(task.labels)})" if task.labels else "text"
+      _log.info("Head: %s, %s. Targets are %s", kind, reason, labels)
+    return without_head(origin, run.seed), mixture
+  if others or task.objective:
+    raise UserError(
+      f"The head {kind!r} trains on one task with answers, not a mixture or a corpus."
+    )
+  if run.frozen_features and kind in ("qa", "choose"):
+    raise UserError(f"Frozen features serve classify, multilabel, regress and tag, not {kind}.")
+
+  task = for_head(task, kind)
+  format = _fitted(task, kind, lengths_for(run, origin.architecture).inputs)
+  head = dataclasses.replace(format.head(), linear=bool(run.frozen_features) and kind != "tag")
+  if head.is_pooled and not origin.architecture.pooling.bias and head.shift:
+    head = dataclasses.replace(head, shift=0.0, scale=math.hypot(head.shift, head.scale))
+  if keeps := _can_keep(origin, head, format.labels):
+    assert origin.architecture.head
+    head = origin.architecture.head
+    if kind != "choose" and origin.usage.labels:  # in the classifier's order
+      format = dataclasses.replace(format, labels=tuple(map(format.respelt, origin.usage.labels)))
+  labels = f", with {len(format.labels)} labels ({listing(format.labels)})" if format.labels else ""
+  start = "It goes on from the model's own" if keeps else "Its weights are new"
+  _log.info("Head: %s, %s%s. %s", kind, reason, labels, start)
+  posed = dataclasses.replace(mixture, tasks=[dataclasses.replace(task, format=format)])
+  return origin.with_head(head, run.seed, keeps), posed
+
+
+def for_head(task: Task, kind: str) -> Task:
+  """A table's question goes before its context, whichever was named first."""
+  task = dataclasses.replace(task, **task.for_heads)
+  if kind == "qa" and not task.head and guessing.context_column(guessing.sample(task)) == 0:
+    template = dataclasses.replace(task.template, fields=task.template.fields[::-1])
+    return dataclasses.replace(task, parse=partial(_swapped, task.parse), template=template)
+  return task
+
+
+def without_head(origin: Origin, seed: int) -> Origin:
+  if origin.architecture.head is None:
+    return origin
+  origin = origin.with_head(None, seed)
+  if origin.new:
+    _log.warning("The model lacks these, which start at random: %s", listing(origin.new))
+  return origin
+
+
+def require_suited(origin: Origin, tasks: Sequence[Task]) -> None:
+  """An encoder predicts at marked tokens only, and any other network writes its targets."""
+  name, is_encoder = (
+    type(origin.architecture).__name__,
+    origin.architecture.stacks == family.ENCODER,
+  )
+  own = origin.architecture.objective
+  for task in tasks:
+    if task.head == "tag":
+      raise UserError(f"{task.name} has a tag for each word, so it needs the head 'tag'.")
+    if _marks_inputs(task, origin) != is_encoder:
+      raise UserError(
+        f"{name} is an encoder, which writes no text. Its tasks need a head (--head), and its "
+        "objective is masked_lm. To write text, use a model such as T5, BART or GPT-2."
+        if is_encoder
+        else f"{task.objective} is for encoders. {name}'s own objective is {own}."
+      )
+
+
+def lengths_for(run: Run, architecture: Architecture, shared: bool = False) -> Lengths:
+  """The run's own, or where it sets none, as much of the default as the model has positions for.
+
+  A decoder's positions are `shared` between a task's inputs and its targets.
+  """
+  longest = architecture.longest or 2**30
+  shared &= architecture.stacks == family.DECODER
+  inputs, targets = run.input_length, run.target_length
+  if inputs == Run.input_length:
+    inputs = min(inputs, longest - min(targets, longest // 2) * shared)
+  room = longest - inputs * shared
+  if targets == Run.target_length:
+    targets = min(targets, room)
+  if inputs > longest or not 2 <= targets <= room:
+    what = "input_length and target_length together" if shared else "input_length or target_length"
+    raise UserError(f"This model has {longest} positions, which is less than {what}. Lower that.")
+  return Lengths(inputs, targets)
+
+
+def _pick(run: Run, architecture: Architecture, task: Task | None) -> tuple[str, str]:
+  if run.head:
+    if run.head not in HEADS:
+      raise UserError(f"Unknown head {run.head!r}. {suggest(run.head, HEADS)}")
+    return run.head, "as asked"
+  is_free = not run.frozen_features and architecture.writes
+  if task is None or task.objective:
+    kind, reason = None, ""
+  elif is_free and architecture.text_to_text and task.head != "tag":
+    kind, reason = None, f"{type(architecture).__name__} writes all its answers"
+  else:
+    kind, reason = guessing.guess_head(dataclasses.replace(task, **task.for_heads))
+  if kind == "qa" and is_free and architecture.stacks == family.DECODER:
+    kind, reason = None, "a decoder cannot look ahead to an answer's end"
+  if kind is None and run.frozen_features:
+    raise UserError("Frozen features need one task with labels, tags or numbers. Name its --head.")
+  return kind or GENERATE, f"since {reason}"
+
+
+def _fitted(task: Task, kind: str, length: int) -> Format:
+  format = FORMATS[kind](length, task.template.prefix)
+  if kind == "classify" and task.labels:
+    if len(task.labels) < 2:
+      raise UserError(
+        f"A classifier needs two or more labels, and the data has only {task.labels[0]!r}."
+      )
+    return dataclasses.replace(format, labels=tuple(task.labels))
+  if kind == "choose" and (count := guessing.count_choices(task.template.fields)):
+    format = dataclasses.replace(format, labels=("",) * count)
+  if not task.source("train"):
+    raise UserError(f"The task {task.name} has no train split.")
+  return format.fitted(task.rows("train"))
+
+
+def _can_keep(origin: Origin, head: Head, labels: Sequence[str] | None) -> bool:
+  """Whether the model's own head answers the same question."""
+  own = origin.architecture.head
+  if own is None or (own.kind, own.outputs, own.linear) != (head.kind, head.outputs, head.linear):
+    return False
+  if head.kind == "regress":
+    return abs(head.shift - own.shift) + head.scale < 10 * own.scale < 100 * head.scale
+  theirs, ours = (sorted(map(loose, each or ())) for each in (origin.usage.labels, labels))
+  return head.kind in ("qa", "choose") or (theirs == ours and len(set(ours)) == len(ours))
+
+
+def _marks_inputs(task: Task, origin: Origin) -> bool:
+  if task.objective is None:
+    return False
+  window = np.zeros((1, task.objective.window(16)), np.int32)
+  return marks.is_marked(
+    task.objective(window, np.random.default_rng(0), origin.tokenizer).inputs.values
+  ).any()
+
+
+def _swapped(parse: Any, row: Any) -> Example:
+  example = parse(row)
+  return example._replace(texts=example.texts[::-1])
