@@ -1,18 +1,17 @@
+import functools
 import json
 import logging
 import os
-import string
 import subprocess
 from pathlib import Path
 
 import jax
 import numpy as np
 import pytest
-import transformers
 
 import tlx
+from tests.families import tiny_model, tokenizer_for
 from tests.helpers import ROOT, TINY, random_model, sentiment_rows, write_csv
-from tlx.models import Tokenizer
 
 os.environ["NO_GCE_CHECK"] = "true"
 
@@ -41,14 +40,15 @@ def data_dir():
 
 
 @pytest.fixture(scope="session")
-def tokenizer(_own_cache, tmp_path_factory):
+def tokenizer(_own_cache):
   """T5's kind of tokenizer, over letters and a few words."""
-  words = [f"▁{word}" for word in ("good", "bad", "film", "the", "was", "yes", "no")]
-  pieces = ["<pad>", "</s>", "<unk>", "▁", *words, *string.ascii_letters, *string.digits, *":._,"]
-  pieces += [f"<extra_id_{number}>" for number in reversed(range(100))]
-  folder = tmp_path_factory.mktemp("tokenizer")
-  transformers.T5Tokenizer([(piece, -1.0) for piece in pieces]).save_pretrained(folder)
-  return Tokenizer(folder)
+  return tokenizer_for("t5")
+
+
+@pytest.fixture(scope="session")
+def folder_of(_own_cache, tmp_path_factory):
+  """A Hugging Face folder with the tiny model of a family."""
+  return functools.cache(lambda name: tlx.export(tiny_model(name), tmp_path_factory.mktemp(name)))
 
 
 @pytest.fixture(scope="session")
@@ -85,19 +85,31 @@ def log(caplog):
   logger.removeHandler(caplog.handler)
 
 
-@pytest.fixture
-def ask_transformers(tmp_path):
-  """Runs `peers/transformers_outputs.py` in PyTorch's environment."""
+def _ask_peer(script, request, folder):
   python = ROOT / ".venv-peers/bin/python"
   if not python.exists():
     pytest.skip("needs PyTorch; run `make peers`")
+  files = folder / "request.json", folder / "answer.npz"
+  files[0].write_text(json.dumps(request, default=str))
+  one_thread = os.environ | {"OMP_NUM_THREADS": "1"}  # more would spin against other tests
+  subprocess.run([python, ROOT / "tests/peers" / script, *files], check=True, env=one_thread)
+  return dict(np.load(files[1]))
 
-  def ask(name, **request):
-    files = tmp_path / "request.json", tmp_path / "answer.npz"
-    files[0].write_text(json.dumps({"name": str(name), **request}))
-    one_thread = os.environ | {"OMP_NUM_THREADS": "1"}  # more would spin against other tests
-    script = ROOT / "tests/peers/transformers_outputs.py"
-    subprocess.run([python, script, *files], check=True, env=one_thread)
-    return dict(np.load(files[1]))
+
+@pytest.fixture
+def ask_transformers(tmp_path):
+  """Runs `peers/transformers_outputs.py` in PyTorch's environment."""
+  return lambda name, **job: _ask_peer("transformers_outputs.py", {"name": name, **job}, tmp_path)
+
+
+@pytest.fixture
+def ask_jobs(tmp_path):
+  """The same for `peers/families_outputs.py`, which answers several jobs in one process."""
+
+  def ask(jobs):
+    answers = [{} for _ in jobs]
+    for key, array in _ask_peer("families_outputs.py", jobs, tmp_path).items():
+      answers[int(key.partition("/")[0])][key.partition("/")[2]] = array
+    return answers
 
   return ask

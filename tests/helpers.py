@@ -1,5 +1,4 @@
 import csv
-import dataclasses
 import json
 import os
 import subprocess
@@ -17,10 +16,6 @@ from tlx.models.model import from_scratch
 
 ROOT = Path(__file__).parents[1]
 TINY = T5(192, width=32, mlp_width=64, heads=4, head_width=8, encoder_layers=2, decoder_layers=2)
-TINY_1_1 = dataclasses.replace(
-  TINY, activation="gelu_new", gated=True, tie_head=False, scale_output=False
-)
-ARCHITECTURES = {"1.0": TINY, "1.1": TINY_1_1}
 
 
 def random_model(architecture, tokenizer, **execution):
@@ -54,12 +49,16 @@ def write_csv(path, rows):
 
 
 def assert_close(actual, expected, tolerance=1e-4):
-  """Each leaf to within `tolerance` of its own largest value."""
+  """Each leaf to within `tolerance` of its own largest value.
+
+  The softmax ignores a key's bias, whose gradient is therefore rounding noise.
+  """
   assert jax.tree.structure(actual) == jax.tree.structure(expected)
   for (path, left), right in zip(
     jax.tree.leaves_with_path(actual), jax.tree.leaves(expected), strict=True
   ):
-    room = tolerance * np.abs(right).max()
+    is_noise = jax.tree_util.keystr(path).endswith("['key']['bias']")
+    room = tolerance * max(np.abs(right).max(), 0.01 * is_noise)
     np.testing.assert_allclose(left, right, rtol=0, atol=room, err_msg=str(path))
 
 

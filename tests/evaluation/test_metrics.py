@@ -46,3 +46,22 @@ def test_a_wrong_metric_is_refused():
     metrics.resolve("blue", None)
   with pytest.raises(UserError, match="exactly two labels"):
     metrics.resolve("f1", "abc")
+
+
+@pytest.mark.parametrize(
+  "tags",
+  ["B-A I-A B-A O B-B", "I-A I-A B-A O I-B", "B-A E-A S-A O S-B", "B-A L-A U-A O U-B"],
+)
+def test_entities_are_the_same_in_every_scheme(tags):
+  assert metrics.entities(tags.split()) == [("A", 0, 1), ("A", 2, 2), ("B", 4, 4)]
+
+
+def test_the_heads_metrics_by_hand():
+  tags = metrics.tags([["B-A", "I-A", "O"], ["B-B"]], [["B-A", "O", "B-B"], ["B-B"]])
+  assert tags == pytest.approx({"accuracy": 0.5, "precision": 1 / 3, "recall": 0.5, "f1": 0.4})
+  assert metrics.tags([["NOUN", "VERB"]], [["NOUN", "NOUN"]]) == {"accuracy": 0.5}
+  sets = metrics.label_sets([["a", "b"], []], [["a"], []])
+  assert sets == pytest.approx({"micro_f1": 2 / 3, "macro_f1": 0.5, "accuracy": 0.5})
+  errors = metrics.regression([["1"], ["2"], ["3"]], [1e-7, 2e-7, 3e-7])
+  assert errors == pytest.approx({"pearson": 1, "spearman": 1, "rmse": (14 / 3) ** 0.5, "mae": 2})
+  assert metrics.squad([[""], [""]], ["", "x"]) == {"exact_match": 0.5, "f1": 0.5}

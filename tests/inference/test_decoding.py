@@ -8,7 +8,8 @@ import pytest
 from scipy import stats
 
 import tlx
-from tests.helpers import TINY_1_1, random_examples, random_model
+from tests.families import FAMILIES
+from tests.helpers import random_examples, random_model
 from tlx import inference
 from tlx.core.errors import UserError
 from tlx.core.ragged import Ragged
@@ -21,7 +22,7 @@ INPUTS = random_examples(9, longest=(50, 2)).inputs
 
 @pytest.fixture(scope="module")
 def model(tokenizer):
-  return random_model(TINY_1_1, tokenizer)
+  return random_model(FAMILIES["mt5"], tokenizer)
 
 
 def teacher_forced(model, targets):

@@ -64,7 +64,7 @@ def test_sharded_export_loads_again_whatever_is_tied_or_scaled(
       {"scale_decoder_outputs": None, "tie_word_embeddings": False},
       "lacks the tensor lm_head",
     ),
-    (lambda t: None, {"model_type": "bert"}, "is a 'bert' model"),
+    (lambda t: None, {"model_type": "mamba"}, "is a 'mamba' model"),
     (lambda t: None, {"feed_forward_proj": "mish"}, "no activation 'mish'"),
   ],
 )
@@ -73,6 +73,53 @@ def test_a_checkpoint_that_does_not_fit_stops_the_load(
 ):
   with pytest.raises(UserError, match=message):
     tlx.load(edited(tiny_folder, tmp_path / "model", edit, **config))
+
+
+@pytest.mark.parametrize(
+  ("family", "config", "message"),
+  [
+    (
+      "bert",
+      {"position_embedding_type": "relative_key"},
+      "position_embedding_type to 'relative_key'",
+    ),
+    ("bert", {"is_decoder": True}, "is_decoder to True"),
+    ("bert", {"pruned_heads": {"0": [1]}}, "pruned_heads"),
+    ("bert", {"architectures": ["BertLMHeadModel"]}, "architecture BertLMHeadModel"),
+    ("bert", {"hidden_act": "mish"}, "no activation 'mish'"),
+    ("bert", {"num_hidden_layers": "two"}, "BERT.layers must be a whole number"),
+    ("bert", {"num_hidden_layers": 1}, "no place for: bert.encoder.layer.1"),
+    ("roberta", {"window": 4}, "sets window .* TLX_IGNORE_FIELDS=window"),
+    ("gpt2", {"scale_attn_by_inverse_layer_idx": True}, "scale_attn_by_inverse_layer_idx"),
+    ("gpt2", {"tie_word_embeddings": False}, "lacks the tensor lm_head"),
+    ("llama", {"rope_parameters": {"rope_type": "yarn", "factor": 2}}, "of type 'yarn'"),
+    ("llama", {"rope_scaling": {"type": "dynamic", "factor": 2}}, "of type 'dynamic'"),
+    ("llama", {"rope_parameters": {"partial_rotary_factor": 0.5}}, "partial_rotary_factor"),
+    ("llama", {"sliding_window": 16}, "sliding_window"),
+    ("llama", {"quantization_config": {"bits": 4}}, "quantization_config"),
+    ("bart", {"normalize_before": True}, "normalize_before"),
+    ("bart", {"decoder_attention_heads": 2}, "decoder_attention_heads"),
+  ],
+)
+def test_an_unsupported_setting_is_refused_by_name(folder_of, tmp_path, family, config, message):
+  with pytest.raises(UserError, match=message):
+    tlx.load(edited(folder_of(family), tmp_path / "model", **config))
+
+
+def test_a_field_that_the_user_vouches_for_is_let_through(folder_of, tmp_path, monkeypatch):
+  monkeypatch.setenv("TLX_IGNORE_FIELDS", "author,licence")
+  loaded = tlx.load(edited(folder_of("bert"), tmp_path / "model", author="x", licence="y"))
+  assert_close(loaded.params, tlx.load(folder_of("bert")).params, 0)
+
+
+def test_barts_bias_on_the_logits_is_dropped_only_if_it_is_zero(folder_of, tmp_path):
+  def with_bias(value):
+    bias = {"final_logits_bias": np.full((1, 320), value, np.float32)}
+    return edited(folder_of("bart"), tmp_path / str(value), lambda tensors: tensors.update(bias))
+
+  assert tlx.load(with_bias(0)).architecture.model_type == "bart"
+  with pytest.raises(UserError, match="no place for: final_logits_bias"):
+    tlx.load(with_bias(1))
 
 
 def test_equal_copies_stay_one_leaf_and_narrow_weights_are_widened(tiny, tiny_folder, tmp_path):

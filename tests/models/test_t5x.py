@@ -1,5 +1,6 @@
 """The checkpoints are written here in T5X's layout, from Hugging Face's names for the tensors."""
 
+import dataclasses
 import re
 import shutil
 
@@ -11,7 +12,7 @@ import tensorstore
 from flax import serialization, traverse_util
 
 import tlx
-from tests.helpers import ARCHITECTURES, TINY, random_model, weights
+from tests.helpers import TINY, random_model, weights
 from tlx.core.errors import UserError
 
 SUBLAYERS = {
@@ -23,6 +24,12 @@ SUBLAYERS = {
   ],
 }
 PROJECTIONS = {"q": "query", "k": "key", "v": "value", "o": "out"}
+ARCHITECTURES = {
+  "1.0": TINY,
+  "1.1": dataclasses.replace(
+    TINY, activation="gelu_new", gated=True, tie_head=False, scale_output=False
+  ),
+}
 
 
 def t5x_name(name):

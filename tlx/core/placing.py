@@ -50,14 +50,16 @@ def place_own_rows(mesh: Mesh, batch: Batch, axis: int = 0) -> Batch:
   return jax.tree.map(place, batch)
 
 
-def place_rows(mesh: Mesh, batch: Batch) -> Batch:
+def place_rows(mesh: Mesh, batch: Batch, axis: int = 0) -> Batch:
   """The global batch, from all of it on every host."""
 
   def own(array: np.ndarray) -> np.ndarray:
-    rows = own_rows(mesh, len(array))
-    return pad_to(array[rows[rows < len(array)]], (len(rows),))
+    rows = own_rows(mesh, array.shape[axis])
+    return pad_to(
+      array.take(rows[rows < array.shape[axis]], axis), (*array.shape[:axis], len(rows))
+    )
 
-  return place_own_rows(mesh, jax.tree.map(own, batch))
+  return place_own_rows(mesh, jax.tree.map(own, batch), axis)
 
 
 def pad_to(array: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:

@@ -67,7 +67,7 @@ def _forward(
 ) -> tuple[jax.Array, tuple[jax.Array, jax.Array]]:
   a, b = _round(a), _round(b)
   product = _dot(a, b, -1, -1 if transpose_b else -2)
-  if _is_cpu() and product.shape[-1] >= _VOCABULARY:
+  if is_cpu() and product.shape[-1] >= _VOCABULARY:
     # Fused into a softmax's second derivative, it would read all of `b` again for every few rows.
     product = jax.lax.optimization_barrier(product)
   return product, (a, b)
@@ -85,7 +85,7 @@ def _backward(
 
 def _long_dot(a: jax.Array, b: jax.Array) -> jax.Array:
   """`a @ b`. For a few rows and a tall `b`, in slices whose columns stay in the CPU's cache."""
-  if not _is_cpu() or a.ndim > 2 or len(a) > _FEW_ROWS or len(b) < _VOCABULARY or len(b) % _SLICES:
+  if not is_cpu() or a.ndim > 2 or len(a) > _FEW_ROWS or len(b) < _VOCABULARY or len(b) % _SLICES:
     return _dot(a, b, -1, -2)
   parts = a.reshape(len(a), _SLICES, -1).swapaxes(0, 1)
   parts = jax.lax.optimization_barrier(parts.ravel()).reshape(parts.shape)
@@ -94,7 +94,7 @@ def _long_dot(a: jax.Array, b: jax.Array) -> jax.Array:
   )
 
 
-def _is_cpu() -> bool:
+def is_cpu() -> bool:
   """With whole weights, that is: reshaping one that is split would gather it."""
   if mesh := sharding.current_mesh():
     return meshes.device_of(mesh).platform == "cpu" and mesh.size == mesh.shape["data"]
@@ -102,14 +102,14 @@ def _is_cpu() -> bool:
 
 
 def _round(x: jax.Array) -> jax.Array:
-  if not _is_cpu():
+  if not is_cpu():
     return x.astype(jnp.bfloat16)
   # By way of a flat array, since XLA's CPU backend widens an operand that it sees transposed.
   return x.ravel().astype(jnp.bfloat16).reshape(x.shape)
 
 
 def _transposed_dot(a: jax.Array, b: jax.Array) -> jax.Array:
-  if jax.__version_info__ < (0, 12) and _is_cpu():  # has no kernel for aᵀb
+  if jax.__version_info__ < (0, 12) and is_cpu():  # has no kernel for aᵀb
     return _dot(jax.lax.optimization_barrier(a.mT.ravel()).reshape(a.mT.shape), b, -1, -2)
   return _dot(a, b, -2, -2)
 

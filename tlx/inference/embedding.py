@@ -6,7 +6,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from tlx.core import sharding
 from tlx.core.errors import UserError, suggest
 from tlx.core.ragged import Ragged
 from tlx.core.types import Batch, Params
@@ -33,14 +32,16 @@ def embed(
     )
   if not len(inputs):
     return np.zeros((0, len(layers) * model.network.width), np.float32)
-  return run_packed(model, one_target_each(inputs), _embed, tuple(layers), pooling, normalize)
+  examples = one_target_each(inputs)
+  return run_packed(
+    model, examples, _embed, layers=tuple(layers), pooling=pooling, normalize=normalize
+  )
 
 
-@sharding.jit_on_mesh(static_argnums=(2, 3, 4, 5))
 def _embed(
+  network: Network,
   params: Params,
   batch: Batch,
-  network: Network,
   layers: tuple[int, ...],
   pooling: str,
   normalize: bool,

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from tlx.core import marks, sharding
+from tlx.core import marks
 from tlx.core.errors import UserError
 from tlx.core.ragged import Examples, Ragged
 from tlx.core.types import Batch, Params
@@ -64,10 +64,10 @@ def with_masks(tokenizer: Tokenizer, parts: Sequence[str], each: int = 1) -> np.
   return Ragged.join(pieces, [tokenizer.mask_id | marks.MARK] * each).values[:-each]
 
 
-def at_marks(model: Model, inputs: Ragged, function: Any, *settings: Any) -> Any:
+def at_marks(inputs: Ragged) -> Examples:
+  """With a blank target for each mark."""
   counts = np.add.reduceat(marks.is_marked(inputs.values), inputs.offsets[:-1], dtype=int)
-  targets = Ragged.from_lengths(np.zeros(counts.sum(), np.int32), counts)
-  return run_packed(model, Examples(inputs, targets), function, *settings)
+  return Examples(inputs, Ragged.from_lengths(np.zeros(counts.sum(), np.int32), counts))
 
 
 def _joined(parts: Sequence[str], blanks: list[list[dict[str, Any]]]) -> Filled:
@@ -90,7 +90,9 @@ def _at_masks(model: Model, texts: Sequence[Sequence[str]], top: int) -> list[An
       pieces.append(np.where(owners[own] == number, tokens[own], marks.ids(tokens[own])))
   inputs = tokenizer.frame(Ragged.from_lists(pieces))
   report_losses(tokenizer, inputs)
-  chances_NK, ids_NK = at_marks(model, inputs, _likeliest, min(top, model.network.vocab_size))
+  chances_NK, ids_NK = run_packed(
+    model, at_marks(inputs), _likeliest, top=min(top, model.network.vocab_size)
+  )
   words = iter(tokenizer.decode(ids_NK.reshape(-1, 1), special_tokens=True))
   blanks = (
     [{"text": next(words).strip(), "probability": round(chance, 6)} for chance in chances]
@@ -99,8 +101,7 @@ def _at_masks(model: Model, texts: Sequence[Sequence[str]], top: int) -> list[An
   return [list(itertools.islice(blanks, len(parts) - 1)) for parts in texts]
 
 
-@sharding.jit_on_mesh(static_argnums=(2, 3))
-def _likeliest(params: Params, batch: Batch, network: Network, top: int) -> Any:
+def _likeliest(network: Network, params: Params, batch: Batch, top: int) -> Any:
   return tuple(jax.lax.top_k(jax.nn.softmax(network.logits_for(params, batch)), top))
 
 

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from tlx.core import marks, sharding
+from tlx.core import marks
 from tlx.core.errors import UserError
 from tlx.core.ragged import Examples
 from tlx.core.types import Batch, Mean, Params
@@ -62,18 +62,12 @@ def read(model: Model, format: Format, rows: Sequence[Example], quiet: bool = Fa
 
 def features(model: Model, examples: Examples) -> np.ndarray:
   """What the model's last layer reads, at each target."""
-  return run_packed(model, examples, _hidden)
+  return run_packed(model, examples, Network.hidden_for)
 
 
-@sharding.jit_on_mesh(static_argnums=(2,))
-def _logits_and_loss(params: Params, batch: Batch, network: Network) -> tuple[jax.Array, Mean]:
+def _logits_and_loss(network: Network, params: Params, batch: Batch) -> tuple[jax.Array, Mean]:
   assert network.task
   logits = network.logits_for(params, batch)
   is_first_L = jnp.arange(logits.shape[1]) == 0  # a row's sums go there, whichever side is kept
   losses = target_losses(network.task, logits, batch)
   return logits, jax.tree.map(lambda each: each.sum(axis=1, keepdims=True) * is_first_L, losses)
-
-
-@sharding.jit_on_mesh(static_argnums=(2,))
-def _hidden(params: Params, batch: Batch, network: Network) -> jax.Array:
-  return network.hidden_for(params, batch)

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import jax
 import numpy as np
 
-from tlx.core import marks, sharding
+from tlx.core import marks
 from tlx.core.errors import UserError, listing
 from tlx.core.ragged import Ragged, groups
 from tlx.core.types import Batch, Params
@@ -17,6 +17,7 @@ from tlx.data.tables import plain_name
 from tlx.inference import heads
 from tlx.inference.filling import at_marks, with_masks
 from tlx.inference.generation import encode_inputs, report_losses
+from tlx.inference.rows import run_packed
 from tlx.inference.scoring import score_candidates
 from tlx.models import family
 from tlx.models.model import Model
@@ -150,11 +151,10 @@ def _at_masks(
       tokenizer, inputs, sum(len(ids) > room for ids in whole), len(rows), model.usage.input_length
     )
     ids, places = np.unique(spelt.take(own).values, return_inverse=True)
-    chances_NLK = at_marks(model, inputs, _chances, ids).reshape(len(rows), length, -1)
+    chances_NLK = run_packed(model, at_marks(inputs), _chances, ids).reshape(len(rows), length, -1)
     scores_NC[:, own] = chances_NLK[:, np.arange(length), places.reshape(-1, length)].sum(axis=-1)
   return scores_NC
 
 
-@sharding.jit_on_mesh(static_argnums=(2,))
-def _chances(params: Params, batch: Batch, network: Network, ids_K: jax.Array) -> jax.Array:
+def _chances(network: Network, params: Params, batch: Batch, ids_K: jax.Array) -> jax.Array:
   return jax.nn.log_softmax(network.logits_for(params, batch))[..., ids_K]

@@ -2,21 +2,24 @@
 
 import bisect
 import collections
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
+from jax.sharding import Mesh
 from tqdm import tqdm
 
-from tlx.core import hosts, meshes, placing, sharding
+from tlx.core import hosts, meshes, placing, selectors, sharding
 from tlx.core.ragged import Examples, Ragged, spans
-from tlx.core.types import Batch
+from tlx.core.types import Batch, Params
 from tlx.inference.batching import power_of_two
 from tlx.models.model import Model
+from tlx.models.network import Network
 
 _WIDTH, _NARROWEST, _MOST_IN_A_ROW = 128, 32, 32
-_TOKENS_AT_ONCE = {"cpu": 2048}  # on a device; any other takes eight times as many
+_TOKENS_AT_ONCE, _BATCHES_IN_A_CALL = 2048, 16  # an accelerator takes eight times the tokens
 _WORTH_COMPILING = 2**16  # tokens, for a second shape
 
 
@@ -24,68 +27,84 @@ def run_packed(
   model: Model,
   examples: Examples,
   function: Callable[..., Any],
-  *settings: Any,
+  *arrays: np.ndarray,
   side: str = "target",
+  **settings: Hashable,
 ) -> Any:
-  """`function(mesh, params, batch, network, *settings)` gives arrays [B, L, ...].
+  """`function(network, params, batch, *arrays, **settings)` gives arrays [B, L, ...].
 
   This gathers them into arrays with a row for each target of `examples`, or each input token.
   """
-  flat = getattr(examples, f"{side}s")
+  flat, static = getattr(examples, f"{side}s"), (model.network, function, tuple(settings.items()))
   gathered: list[np.ndarray] = []
-
-  def gather(indices: np.ndarray, batch: Batch, results: Any) -> Any:
-    arrays, tree = jax.tree.flatten(jax.tree.map(hosts.whole, results))
-    if not gathered:
-      gathered.extend(np.empty((len(flat.values), *each.shape[2:]), each.dtype) for each in arrays)
-    places = spans(flat.offsets[indices], flat.lengths_of(indices))
-    for whole, array in zip(gathered, arrays, strict=True):
-      whole[places] = array[np.nonzero(batch[f"{side}_segments"])]
-    bar.update(len(indices))
-    return jax.tree.unflatten(tree, gathered)
-
-  running = None
   with tqdm(total=examples.size, desc="Reading", leave=False, disable=None, delay=2) as bar:
-    for indices, batch in _batches(examples, model.mesh):
-      placed = placing.place_rows(model.mesh, batch)
-      before, running = (
-        running,
-        (indices, batch, function(model.mesh, model.params, placed, model.network, *settings)),
+    for indices, batches, count in _calls(examples, model.mesh):
+      placed = placing.place_rows(model.mesh, batches, axis=1)
+      results, tree = jax.tree.flatten(
+        _run(model.mesh, model.params, placed, count, arrays, *static)
       )
-      if before:  # while the devices work
-        gather(*before)
-    assert running, "there must be an example"
-    return gather(*running)
+      gathered = gathered or [np.empty((len(flat.values), *x.shape[3:]), x.dtype) for x in results]
+      places = spans(flat.offsets[indices], flat.lengths_of(indices))
+      for whole, result in zip(gathered, results, strict=True):
+        whole[places] = hosts.whole(result)[np.nonzero(batches[f"{side}_segments"])]
+      bar.update(len(indices))
+  return jax.tree.unflatten(tree, gathered)
+
+
+@sharding.jit_on_mesh(static_argnums=(4, 5, 6))
+def _run(
+  params: Params,
+  batches: Batch,
+  count: int,
+  arrays: tuple[jax.Array, ...],
+  network: Network,
+  function: Callable[..., Any],
+  settings: tuple[tuple[str, Any], ...],
+) -> Any:
+  """Several batches to a call, since each allocates its scratch memory and rounds the weights."""
+  if network.dtype == "bfloat16":
+    rounded = selectors.matches(params, "*/layer_*/kernel")
+    params = jax.tree.map(lambda x, is_so: x.astype(network.dtype) if is_so else x, params, rounded)
+
+  @jax.jit  # traced once for both uses
+  def one(index: int) -> Any:
+    batch = jax.tree.map(lambda array: array[index], batches)
+    return function(network, params, batch, *arrays, **dict(settings))
+
+  def add(index: int, results: Any) -> Any:
+    return jax.tree.map(lambda every, new: every.at[index].set(new), results, one(index))
+
+  room = len(batches["inputs"])
+  empty = jax.tree.map(lambda x: jnp.zeros((room, *x.shape), x.dtype), one.eval_shape(0))
+  return jax.lax.fori_loop(0, count, add, empty)
 
 
 def one_target_each(inputs: Ragged) -> Examples:
   return Examples(inputs, Ragged.from_rows(np.zeros((len(inputs), 1), np.int32)))
 
 
-def _batches(examples: Examples, mesh: jax.sharding.Mesh) -> Iterator[tuple[np.ndarray, Batch]]:
-  lengths, shards = examples.inputs.lengths, sharding.row_shards(mesh)
+def _calls(examples: Examples, mesh: Mesh) -> Iterator[tuple[np.ndarray, Batch, int]]:
+  """Examples' indices, the stacked batches [G, B, L] that hold them, and how many are in use."""
+  lengths, counts = examples.lengths
   narrowest = int(np.clip(power_of_two(lengths.sum()), _NARROWEST, _WIDTH))
   if lengths.sum() < _WORTH_COMPILING:
     narrowest = max(narrowest, power_of_two(lengths.max()))
-  tokens = _TOKENS_AT_ONCE.get(meshes.device_of(mesh).platform, 8 * _TOKENS_AT_ONCE["cpu"])
-  counts = examples.targets.lengths
+  tokens = _TOKENS_AT_ONCE * (1 if meshes.device_of(mesh).platform == "cpu" else 8)
   for width, rows in _fill_rows(lengths, narrowest).items():
-    targets = max(power_of_two(max(counts[row].sum() for row in rows)), 8)
-    at_once = min(shards * max(tokens // width, 1), power_of_two(len(rows)))
-    for start in range(0, len(rows), at_once):
-      own = rows[start : start + at_once]
+    widths = (width, max(power_of_two(max(counts[row].sum() for row in rows)), 8))
+    at_once = min(sharding.row_shards(mesh) * max(tokens // width, 1), power_of_two(len(rows)))
+    room = at_once * (_BATCHES_IN_A_CALL if len(rows) > at_once else 1)
+    for own in (rows[start : start + room] for start in range(0, len(rows), room)):
       indices, sizes = np.concatenate(own), np.array(list(map(len, own)))
-      slots = spans(np.ones_like(sizes), sizes)
-      batch = {}
-      for name, side, size in zip(
-        ("input", "target"), examples.take(indices), (width, targets), strict=True
-      ):
+      slots, batches = spans(np.ones_like(sizes), sizes), {}
+      for name, side, size in zip(("input", "target"), examples.take(indices), widths, strict=True):
         offsets = side.offsets[np.cumsum([0, *sizes])]
-        batch[f"{name}s"] = Ragged(side.values, offsets).pad(at_once, size)[0]
-        batch[f"{name}_segments"] = Ragged(slots.repeat(side.lengths), offsets).pad(at_once, size)[
-          0
-        ]
-      yield indices, batch
+        for key, values in (
+          (f"{name}s", side.values),
+          (f"{name}_segments", slots.repeat(side.lengths)),
+        ):
+          batches[key] = Ragged(values, offsets).pad(room, size)[0].reshape(-1, at_once, size)
+      yield indices, batches, -(-len(own) // at_once)
 
 
 def _fill_rows(lengths_N: np.ndarray, narrowest: int) -> dict[int, list[list[int]]]:

@@ -1,5 +1,6 @@
 """Multi-head attention. Masks are data, and the decode cache is an argument."""
 
+import itertools
 from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
@@ -7,12 +8,15 @@ from typing import NamedTuple
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
+import numpy as np
 
-from tlx.core.precision import matmul
+from tlx.core.precision import is_cpu, matmul
 from tlx.layers import fused
 from tlx.layers.basic import Dense
-from tlx.layers.dropout import Dropout, Seed
+from tlx.layers.dropout import Dropout, Seed, fold
 from tlx.layers.positions import Rotation
+
+_CAUSAL_BLOCK, _MOST_BLOCKS = 128, 4
 
 
 class KeyValues(NamedTuple):
@@ -60,6 +64,7 @@ class Attention(nn.Module):
   scaled: bool = False
   bias: bool = False
   key_heads: int | None = None
+  causal: bool = False  # as its masks are, which lets it skip what they hide
 
   def setup(self) -> None:
     dense = partial(Dense, axes=("embed", "heads"), dtype=self.dtype, bias=self.bias)
@@ -88,6 +93,30 @@ class Attention(nn.Module):
     queries_BHLK = self._by_head(self.query(x_BLD), rotation)
     if self.scaled:
       queries_BHLK *= self.head_width**-0.5
+    length = x_BLD.shape[1]
+    is_square = self.causal and length == source.keys_BHMK.shape[2] and bias_HLM is None
+    parts = max(length // _CAUSAL_BLOCK, 1) if is_square and is_cpu() else 1
+    ends = np.linspace(0, length, min(parts, _MOST_BLOCKS) + 1).astype(int).tolist()
+    mixed = []
+    for start, end in itertools.pairwise(ends):
+      seen = slice(end if parts > 1 else None)
+      own = KeyValues(*(array[:, :, seen] for array in source))
+      own_seed = fold(seed, start) if start and seed is not None else seed
+      mixed.append(
+        self._attend(
+          queries_BHLK[:, :, start:end], own, mask_BLM[:, start:end, seen], bias_HLM, own_seed
+        )
+      )
+    return self.out(jnp.concatenate(mixed, axis=2).swapaxes(1, 2).reshape(*x_BLD.shape[:2], -1))
+
+  def _attend(
+    self,
+    queries_BHLK: jax.Array,
+    source: KeyValues,
+    mask_BLM: jax.Array,
+    bias_HLM: jax.Array | None,
+    seed: Seed,
+  ) -> jax.Array:
     shape = queries_BHLK.shape
     if (group := self.heads // source.keys_BHMK.shape[1]) > 1:  # becomes more rows of one head
       queries_BHLK = queries_BHLK.reshape(shape[0], -1, group * shape[2], shape[3])
@@ -96,8 +125,7 @@ class Attention(nn.Module):
     if self.fused and self.dtype == "bfloat16" and (seed is None or not self.dropout):
       kernel = fused.verified_kernel(queries_BHLK.shape, source.keys_BHMK.shape, _REFERENCE)
     attend = kernel or partial(plain, dtype=self.dtype, drop=partial(self.drop, seed=seed))
-    mixed_BHLK = attend(queries_BHLK, *source, mask_BLM, bias_HLM).reshape(shape)
-    return self.out(mixed_BHLK.swapaxes(1, 2).reshape(*x_BLD.shape[:2], -1))
+    return attend(queries_BHLK, *source, mask_BLM, bias_HLM).reshape(shape)
 
   def _by_head(self, x: jax.Array, rotation: Rotation | None = None) -> jax.Array:
     x_BHLK = x.reshape(*x.shape[:2], -1, self.head_width).swapaxes(1, 2)

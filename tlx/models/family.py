@@ -38,6 +38,14 @@ class Tensor(NamedTuple):
   part: tuple[int, int] = (0, 1)  # which of how many equal parts of its last axis
 
 
+class Rates(NamedTuple):
+  """A family's default learning rates."""
+
+  adafactor: float = 3e-3  # which is relative to each weight's size
+  new_weights: float = 1e-3  # for any other optimiser: a tuner's, or a model's from scratch
+  pretrained: float = 5e-5
+
+
 class Checkpoint(Protocol):
   """What a config's translation may ask of the tensors."""
 
@@ -59,8 +67,7 @@ class Architecture(abc.ABC):
   objective: ClassVar[str]  # that `tlx pretrain` goes on with
   text_to_text: ClassVar[bool] = False  # is fine-tuned to write even labels
   pooling: ClassVar[Pooling] = Pooling()
-  learning_rate: ClassVar[float] = 1e-3  # Adafactor's, and a tuner's
-  adam_rate: ClassVar[float] = 3e-5
+  rates: ClassVar[Rates] = Rates()
 
   hf_names: ClassVar[Mapping[str, str]]  # each field's name in config.json
   hf_read: ClassVar[tuple[str, ...]] = ()  # other names there that `settings_from_hf` reads

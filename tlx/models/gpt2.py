@@ -62,7 +62,9 @@ class GPT2(Architecture):
   def build(self, execution: Execution) -> Decoder:
     dropout, dtype, norm = execution.dropout, execution.dtype, partial(LayerNorm, self.norm_epsilon)
     sizes = (self.width, self.heads, self.width // self.heads)
-    attention = partial(Attention, *sizes, dropout, dtype, execution.fused, scaled=True, bias=True)
+    attention = partial(
+      Attention, *sizes, dropout, dtype, execution.fused, scaled=True, bias=True, causal=True
+    )
     mlp = partial(MLP, self.mlp_width or 4 * self.width, self.activation, dtype=dtype, bias=True)
     stack = partial(
       Stack,

@@ -88,7 +88,9 @@ class Llama(Architecture):
     """As in `transformers`, only attention weights are dropped."""
     dtype, norm = execution.dtype, partial(RMSNorm, self.norm_epsilon)
     settings = (self.width, self.heads, self._head_width, execution.dropout, dtype, execution.fused)
-    attention = partial(Attention, *settings, True, self.attention_bias, self.key_heads)
+    attention = partial(
+      Attention, *settings, True, self.attention_bias, self.key_heads, causal=True
+    )
     mlp = partial(MLP, self.mlp_width, self.activation, gated=True, dtype=dtype, bias=self.mlp_bias)
     stack = partial(
       Stack,

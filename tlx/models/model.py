@@ -57,6 +57,8 @@ class Model:
       answers = self.tokenizer.encode_answers(targets)
     elif self.architecture.kind in OF_TEXTS:
       answers = Ragged.from_lists([[0]] * len(tokens))
+      if self.architecture.kind == "choose":  # each input is one choice
+        tokens.values[tokens.offsets[:-1]] |= marks.MARK
     elif self.architecture.writes and self.architecture.stacks == DECODER:
       tokens, answers = tokens.slice(0, 1), tokens.slice(1, tokens.lengths - 1)
     else:

@@ -41,7 +41,7 @@ class T5(Architecture):
   objective = "span_corruption"
   text_to_text = True
   pooling = Pooling(last=True)
-  learning_rate = adam_rate = 3e-3
+  rates = family.Rates(3e-3, 3e-3, 3e-3)
 
   hf_names: ClassVar[Mapping[str, str]] = {
     "vocab_size": "vocab_size",

@@ -7,20 +7,34 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from tlx.core import sharding
+from tlx.core import meshes, sharding
 from tlx.core.types import Batch, Context, LossOutput, Mean, Params
 from tlx.models.network import Network
 
 MOST_LOGITS = 2**26
-"""That a device holds at once in training: 256 MiB, where all of them could take many GiB."""
+"""That a device holds at once in training: 256 MiB, where all of them could take many GiB.
+
+A lone CPU holds four times as many, having more memory to spare than time to compute them again.
+"""
 
 
 def cross_entropy(logits_V: jax.Array, targets: jax.Array) -> tuple[jax.Array, jax.Array]:
   """−log softmax(logits)[target], and the log of the softmax's normaliser Z."""
-  log_z = jax.nn.logsumexp(logits_V, axis=-1)
-  # A comparison, not a gather: its gradient fuses with the softmax's and needs no scatter.
-  is_target_V = jnp.arange(logits_V.shape[-1]) == targets[..., None]
-  return log_z - jnp.sum(jnp.where(is_target_V, logits_V, 0), axis=-1), log_z
+  peak_1 = jax.lax.stop_gradient(logits_V).max(axis=-1, keepdims=True)
+  log_z = jnp.log(jnp.exp(logits_V - peak_1).sum(axis=-1)) + peak_1[..., 0]
+  return log_z - _at(logits_V, targets), log_z
+
+
+@jax.custom_jvp
+def _at(logits_V: jax.Array, targets: jax.Array) -> jax.Array:
+  """A gather whose derivative is a comparison's, which unlike a scatter fuses with the softmax."""
+  return jnp.take_along_axis(logits_V, targets[..., None], axis=-1, mode="clip")[..., 0]
+
+
+@_at.defjvp
+def _at_slope(primals: tuple[jax.Array, jax.Array], tangents: Any) -> tuple[jax.Array, jax.Array]:
+  is_target_V = jnp.arange(primals[0].shape[-1]) == primals[1][..., None]
+  return _at(*primals), jnp.where(is_target_V, tangents[0], 0).sum(axis=-1)
 
 
 def per_example(values_BL: jax.Array, segments_BL: jax.Array) -> Mean:
@@ -49,6 +63,13 @@ def in_chunks(function: Callable[..., Any], chunks: int, *arrays_BL: jax.Array) 
   return jax.tree.map(lambda parts: parts.swapaxes(0, 1).reshape(rows, -1)[:, :length], results)
 
 
+def _most_logits() -> int:
+  if (mesh := sharding.current_mesh()) is None:
+    return MOST_LOGITS
+  is_lone_cpu = mesh.size == 1 and meshes.device_of(mesh).platform == "cpu"
+  return MOST_LOGITS * (4 if is_lone_cpu else mesh.size)
+
+
 def text_to_text(
   network: Network,
   params: Params,
@@ -69,8 +90,7 @@ def text_to_text(
     return loss_BL, nats_BL
 
   hidden_BLD, targets_BL = network.hidden_for(params, batch, context.key), batch["targets"]
-  devices = mesh.size if (mesh := sharding.current_mesh()) else 1
-  chunks = math.ceil(targets_BL.size * network.vocab_size / devices / MOST_LOGITS)
+  chunks = math.ceil(targets_BL.size * network.vocab_size / _most_logits())
   loss_BL, nats_BL = in_chunks(losses, chunks, hidden_BLD, targets_BL)
   segments_BL = batch["target_segments"]
   metrics = {"cross_entropy": per_example(nats_BL, segments_BL)}

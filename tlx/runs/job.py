@@ -227,18 +227,13 @@ class Job(abc.ABC):
     return make_record(self.blueprint, self.usage, self.weights_from, base)
 
   def _usual_rate(self) -> float:
-    """Adafactor's is relative to each weight. Any other must not undo pre-training."""
-    run = self.run
     if self.origin is None:
       return _SMALL_NETWORKS_RATE
-    is_gentle = (
-      run.tuner
-      or run.architecture
-      or run.from_scratch
-      or inspect.unwrap(self.optimizer) is adafactor
-    )
+    run, rates = self.run, self.origin.architecture.rates
+    if inspect.unwrap(self.optimizer) is adafactor:
+      return rates.adafactor
     return (
-      self.origin.architecture.learning_rate if is_gentle else self.origin.architecture.adam_rate
+      rates.new_weights if run.tuner or run.architecture or run.from_scratch else rates.pretrained
     )
 
   def _learning_rate(self, step: jax.Array) -> jax.Array:

@@ -18,7 +18,7 @@ from tlx.core import hosts, placing, programs, sharding
 from tlx.core.types import Batch
 from tlx.training.learner import Learner, Metrics, TrainState
 
-_MAX_STEPS, _MAX_SECONDS = 10, 10.0  # of one call, so that signals and the log stay prompt
+_MAX_STEPS, _MAX_SECONDS = 10, 15.0  # of one call, so that signals and the log stay prompt
 
 
 class Taken(NamedTuple):
