@@ -20,6 +20,14 @@ def test_the_python_pages_code_runs(tiny_folder, reviews, monkeypatch):
   assert 2 <= page["result"].metrics["answer_length"] <= 3
 
 
+def test_the_untuned_pages_code_runs(folder_of):
+  (code,), page = blocks_of("untuned.md", "python"), {}
+  exec(code.replace("distilbert/distilbert-base-uncased", str(folder_of("distilbert"))), page)
+  assert page["vectors"].shape == (2, 64)
+  assert len(page["filled"].blanks[0]) == 3
+  assert page["labels"] in (["positive"], ["negative"])
+
+
 def blocks_of(page, language):
   return re.findall(rf"```{language}\n(.*?)```", (ROOT / "docs" / page).read_text(), re.DOTALL)
 
