@@ -66,9 +66,26 @@ def test_an_answer_outside_its_context_is_not_learnt_as_no_answer():
   assert targets.values.tolist() == [marks.NO_TARGET] * 2
 
 
-@pytest.mark.parametrize("cell", ['["a", "b"]', "['b', 'a']", "a|b", "a; b", "B , a,"])
+@pytest.mark.parametrize(
+  "cell",
+  ['["a", "b"]', "['b', 'a']", "['b' 'a']", "a|b", "a; b", "B , a,", "[1, 1, 0]", "[1. 1. 0.]"],
+)
 def test_a_set_of_labels_may_be_written_in_many_ways(cell):
-  assert FORMATS["multilabel"](labels=("a", "b")).truth(Example(["x"], [cell])) == ["a", "b"]
+  row = Example(["x"], [cell])
+  assert FORMATS["multilabel"](labels=("a", "b", "c")).reading([row]).truth(row) == ["a", "b"]
+
+
+@pytest.mark.parametrize(
+  ("cells", "labels"),
+  [
+    (["Food, Drink|Travel", "Food, Drink"], ("Food, Drink", "Travel")),
+    (["[1, 0, 0]", "[0, 1, 1]"], ("0", "1", "2")),
+    (["[1]", "[0, 1]"], ("0", "1")),
+  ],
+)
+def test_the_whole_column_says_how_its_sets_are_written(cells, labels):
+  rows = [Example(["x"], [cell]) for cell in cells]
+  assert FORMATS["multilabel"]().reading(rows).fitted(rows).labels == labels
 
 
 def test_numbers_may_have_a_decimal_comma_but_not_an_ambiguous_one():
@@ -98,6 +115,8 @@ def guessed(columns, rows):
     ("classify", ["text"], lambda n: (f"text {n}", ["very good", "very bad"][n % 2])),
     ("classify", ["sentence1", "sentence2"], lambda n: (f"a {n}", "b", str(n % 2))),
     ("classify", ["question", "passage"], lambda n: (f"a {n}", "yes or no", ["yes", "no"][n % 2])),
+    ("classify", ["word", "sentence1", "sentence2"], lambda n: ("w", f"a {n}", "b", str(n % 2))),
+    (None, ["text"], lambda n: (f"text {n}", f"May {n % 28}, {1900 + n % 97}")),
     ("regress", ["text"], lambda n: (f"text {n}", str(n % 26 / 5))),
     ("regress", ["text"], lambda n: (f"text {n}", str(1000 * n))),
     ("multilabel", ["text"], lambda n: (f"text {n}", ["a", "b", "a|b"][n % 3])),

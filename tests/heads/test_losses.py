@@ -55,7 +55,7 @@ def textbook(kind, format, logits, inputs, targets):
   ],
 )
 def test_a_packed_loss_is_each_examples_own(name, kind):
-  format, tokenizer = FORMATS[kind]().fitted(ROWS[kind]), tokenizer_for(name)
+  format, tokenizer = FORMATS[kind]().reading(ROWS[kind]).fitted(ROWS[kind]), tokenizer_for(name)
   model = random_model(one_layer(name).with_head(format.head()), tokenizer)
   examples = format.encode(ROWS[kind], tokenizer).examples
   batch = Packer.plan([examples], rows=2)(examples)

@@ -13,7 +13,7 @@ from tlx.core.errors import UserError
 
 RNG = np.random.default_rng(0)
 MOODS = RNG.choice(["good", "bad"], 64).tolist()
-QUICK = {"steps": 60, "batch_size": 16, "learning_rate": 0.03, "dropout": 0.0, "dtype": "float32"}
+QUICK = {"steps": 60, "batch_size": 16, "learning_rate": 0.01, "dropout": 0.0, "dtype": "float32"}
 
 
 def table(path, columns, rows):
@@ -124,7 +124,7 @@ def test_a_decoder_classifies_by_default_and_writes_if_asked(folder_of, reviews,
     "--input",
     "text",
   ]
-  options += ["--target", "label", "--steps", 60, "--learning-rate", 0.03, "--batch-size", 16]
+  options += ["--target", "label", "--steps", 60, "--learning-rate", 0.01, "--batch-size", 16]
   for head, extra in (("classify", []), (None, ["--head", "generate"])):
     cli.main(list(map(str, [*options, "--out", tmp_path / str(head), *extra])))
     assert json.loads(capsys.readouterr().out)["accuracy"] == 1

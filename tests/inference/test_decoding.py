@@ -47,7 +47,9 @@ def test_a_beam_as_wide_as_the_language_finds_its_best_sentence(seed, length_pen
 
   def step(previous, cache):
     previous = jnp.where(cache.position == 0, 0, previous)
-    return table[cache.past, previous], cache._replace(position=cache.position + 1, past=previous)
+    # The mask follows its beam, so here it carries the token before.
+    after = cache._replace(position=cache.position + 1, visible_BWM=previous[None])
+    return table[cache.visible_BWM[0], previous], after
 
   def score(tokens):
     padded = (0, 0, *tokens)
@@ -55,7 +57,7 @@ def test_a_beam_as_wide_as_the_language_finds_its_best_sentence(seed, length_pen
 
   sentences = [(*s, 0) for n in range(4) for s in itertools.product((1, 2), repeat=n)]
   best = max([*sentences, *itertools.product((1, 2), repeat=4)], key=score)
-  cache = Cache(jnp.int32(0), jnp.zeros(32, int), [], None)
+  cache = Cache(jnp.int32(0), None, None, jnp.zeros((1, 32), int), [], [])
   decoding = Decoding(beams=32, length_penalty=length_penalty)
   found = search.beam_search(
     step, cache, jnp.array([True]), None, length=4, eos_id=0, decoding=decoding

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from tlx.api.loading import Usable, loaded
-from tlx.api.predicting import Input, chunks
+from tlx.api.predicting import Input, chunks, texts_of
 from tlx.api.training import as_list
 from tlx.core import hosts, paths
 from tlx.core.errors import UserError
@@ -42,7 +42,7 @@ def embed(
   model = loaded(model)
   model = model if isinstance(model, Model) else model.text_model()
   rows, format = (
-    list(map(as_list, as_list(inputs))),
+    texts_of(inputs),
     Classify(model.usage.input_length, prefix.strip()),
   )
   tokens, is_cut = format.whole_texts(rows, model.tokenizer)

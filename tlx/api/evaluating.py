@@ -10,7 +10,15 @@ import numpy as np
 from tlx import data as data_lib
 from tlx import objectives
 from tlx.api.loading import Usable, loaded
-from tlx.api.predicting import Asking, Labels, chunks, columns_for, read_shots, template_for
+from tlx.api.predicting import (
+  Asking,
+  Labels,
+  chunks,
+  columns_for,
+  read_shots,
+  template_for,
+  words_for,
+)
 from tlx.api.training import as_list
 from tlx.core import paths
 from tlx.core.checks import require_at_least
@@ -69,6 +77,7 @@ def eval(
   >>> tlx.eval("openai-community/gpt2", text="book.txt", stride=512)["perplexity"]
   """
   require_at_least(1, examples=examples, stride=stride)
+  labels = words_for(labels)
   if [task, data, text].count(None) != 2 or (
     data and not target and annotated.layout_of(data, as_list(input)) == annotated.TABLE
   ):
@@ -84,6 +93,7 @@ def eval(
   model, settings = loaded(model), Decoding(**decoding)
   if data:
     columns = columns_for(model, data, as_list(input))
+    target = target or (None if columns else model.usage.tag_column)
     if labels or prompt or shots or _needs_labels(model, columns):
       rows = [row for _, row in annotated.read_rows(data, columns, target)]
       labels = labels or _closed_set(rows, data, target_kind)
@@ -98,7 +108,7 @@ def eval(
   if text:
     return _on_text(model, text, stride, examples, settings)
   if model.architecture.head:
-    asking = Asking.of(model, (), prefix, None, None, (), settings)
+    asking = Asking.of(model, columns if data else (), prefix, None, None, (), settings)
     if data:
       rows = [row for _, row in annotated.read_rows(data, columns, target)]
       return _with_head(asking, Task(paths.name_of(data), lambda split: ()), rows, examples)
@@ -138,7 +148,7 @@ def _written(
   if architecture.stacks == family.DECODER and not is_text:
     inputs = min(inputs, longest - usage.max_new_tokens)
     longest -= inputs
-    if usage.template is None:  # it has not learnt to end an answer
+    if not (usage.template or usage.is_asked):  # it has not learnt to end an answer
       decoding = dataclasses.replace(decoding, stop=decoding.stop or "\n")
   evaluators = {}
   for each in [each for each in tasks if each.source(split)] or tasks:
@@ -156,7 +166,7 @@ def _with_head(
   assert isinstance(asking.model, Model)
   if not rows:
     raise UserError(f"The task {task.name} has no such split.")
-  format = asking.format(len(rows[0].texts))
+  format = asking.format(len(rows[0].texts)).reading(rows)
   if format.kind == "choose" and asking.model.usage.template is None:
     format = format.fitted(rows)
   elif format.labels:
@@ -198,6 +208,8 @@ def _closed_set(rows: Sequence[Example], where: Place, kind: str | None) -> list
   if kind:
     return sorted({row[-1] for row in cells} - {""}) if kind == "labels" else None
   labels = labels_lib.find_labels(cells)
+  if labels and len(labels) < 2:
+    raise UserError(f"{where} has only the target {labels[0]!r}. Name the choices with --label.")
   labels_lib.refuse_near_twins(labels or (), where, "name them with --label")
   return labels
 

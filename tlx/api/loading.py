@@ -36,6 +36,7 @@ def load(
   scan_layers: bool = False,
   mesh: Mapping[str, int] | None = None,
   input_length: int | None = None,
+  abstain: bool = False,
   module: str | None = None,
   base: Place | None = None,
 ) -> Model | FewShotModel:
@@ -44,6 +45,7 @@ def load(
   A `Run` gives the model that it would start from, for a baseline or a loop of your own.
 
   Args:
+    abstain: lets a reader of questions answer "", as those trained on SQuAD 2.0 should.
     module: is imported for a run that was trained with classes of the user's own.
     base: is the model that an adapter file was trained on, if it has moved.
   """
@@ -71,7 +73,11 @@ def load(
   if input_length and input_length > (longest := getattr(architecture, "longest", None) or 2**30):
     raise UserError(f"This model has {longest} positions. Give an input_length of at most that.")
   usage = dataclasses.replace(loaded.usage, input_length=input_length or loaded.usage.input_length)
-  return dataclasses.replace(loaded, usage=usage)
+  if abstain and getattr(architecture, "kind", None) != "qa":
+    raise UserError("Only a model with the head 'qa' can abstain.")
+  return dataclasses.replace(
+    loaded, usage=dataclasses.replace(usage, abstains=abstain or usage.abstains)
+  )
 
 
 def export(model: Usable, folder: Place, *, shard_bytes: int = 5 * 10**9) -> Path:

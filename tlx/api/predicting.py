@@ -18,6 +18,7 @@ from tlx.core.types import Place
 from tlx.data import Example, annotated, conll, squad
 from tlx.data.files import existing_file, kind_of
 from tlx.data.formats import Format
+from tlx.data.formats.guessing import count_choices
 from tlx.data.formats.tags import words_of
 from tlx.data.tables import plain_name, read_columns
 from tlx.inference import Decoding, filling, heads
@@ -58,7 +59,7 @@ def predict(
   """
   worked = [Example(as_list(each), [answer]) for each, answer in shots]
   asking = Asking.of(loaded(model), (), prefix, labels, prompt, worked, Decoding(**decoding))
-  return asking.answers(list(map(as_list, as_list(inputs))))
+  return asking.answers(texts_of(inputs))
 
 
 def predict_file(
@@ -82,8 +83,8 @@ def predict_file(
   worked = read_shots(shots, columns, target)
   asking = Asking.of(model, columns, prefix, labels, prompt, worked, Decoding(**decoding))
   if kind_of(path) == ".conllu":
-    layout = conll.find_columns(path, target)
-    for sentences in chunks(conll.read(path, target)):
+    layout = conll.find_columns(path, target or model.usage.tag_column)
+    for sentences in chunks(conll.read(path)):
       answers = asking.answers([annotated.sentence_example(each).texts for each in sentences])
       yield from (
         Conllu(conll.retagged(*pair, layout)) for pair in zip(sentences, answers, strict=True)
@@ -112,13 +113,15 @@ def score(
   shots: Sequence[tuple[Input, str]] = (),
 ) -> np.ndarray:
   """log p(candidate | input), with a row for each input and a column for each candidate."""
-  model, rows, candidates = loaded(model), list(map(as_list, as_list(inputs))), as_list(candidates)
+  model, rows, candidates = loaded(model), texts_of(inputs), as_list(candidates)
   if not candidates:
     raise UserError("Give at least one candidate to score.")
   if not rows:
     return np.zeros((0, len(candidates)), np.float32)
   worked = [Example(as_list(each), [answer]) for each, answer in shots]
-  return Asking.of(model, (), None, candidates, prompt, worked, Decoding()).scores(rows)
+  scores_NC = Asking.of(model, (), None, candidates, prompt, worked, Decoding()).scores(rows)
+  places = {word: place for place, word in enumerate(words_for(candidates))}
+  return scores_NC[:, [places[str(each)] for each in candidates]]
 
 
 def fill(
@@ -134,7 +137,7 @@ def fill(
     raise UserError(
       "Blanks are filled by language models, and an encoder takes no decoding options."
     )
-  return filling.fill(model, as_list(texts), top, Decoding(**decoding))
+  return filling.fill(model, [" ".join(row) for row in texts_of(texts)], top, Decoding(**decoding))
 
 
 def fill_file(
@@ -165,14 +168,18 @@ class Asking:
     shots: Sequence[Example],
     decoding: Decoding,
   ) -> "Asking":
-    words = labels if isinstance(labels, Mapping) else labels and {x: x for x in as_list(labels)}
+    words = words_for(labels)
     writes = isinstance(model, Model) and model.architecture.writes
     if decoding != Decoding() and (words or not writes):
       raise UserError("This picks a label or reads a head, and takes no decoding options.")
     if (pattern or shots) and not (writes or words):
       raise UserError("This model writes no text, so a prompt or shots need labels. Give --label.")
     template = template_for(model, columns, prefix)
-    if (words or shots) and isinstance(model, Model) and model.architecture.stacks != family.BOTH:
+    if (
+      (words or shots)
+      and isinstance(model, Model)
+      and not (writes and model.tokenizer.closes_texts)
+    ):
       template = template.asking()
     if words:
       shots = [Example(shot.texts, [words.get(shot.answers[0], shot.answers[0])]) for shot in shots]
@@ -189,7 +196,8 @@ class Asking:
     if self.model.usage.template and not self.tags:
       self.model.usage.template.check([""] * inputs)
     return dataclasses.replace(
-      heads.format_of(self.model, inputs), prefix=self.prompt.template.prefix
+      heads.format_of(self.model, count_choices(self.prompt.columns) or inputs - 1),
+      prefix=self.prompt.template.prefix,
     )
 
   def answers(self, rows: Sequence[Sequence[str]], first: int = 0) -> list[Any]:
@@ -245,6 +253,23 @@ class Asking:
     return scores_NC[:, [own.index(word) for word in words]]
 
 
+def words_for(labels: Labels | None) -> dict[str, str]:
+  if isinstance(labels, Mapping):
+    return {str(label): str(words) for label, words in labels.items()}
+  return {str(label): str(label) for label in as_list(() if labels is None else labels)}
+
+
+def texts_of(inputs: Sequence[Input]) -> list[list[str]]:
+  """Each input's texts."""
+  rows = [as_list(each) if isinstance(each, Iterable) else [each] for each in as_list(inputs)]
+  for number, row in enumerate(rows):
+    if not all(isinstance(text, str) for text in row):
+      raise UserError(
+        f"Input {number} holds {row!r:.60}, which is not text. Fill it in or drop it."
+      )
+  return rows
+
+
 def columns_for(model: Model | FewShotModel, path: Place, inputs: list[str]) -> list[str]:
   """Those to read from a file, in the order that the model wants them."""
   layout = annotated.layout_of(path, inputs)
@@ -255,7 +280,7 @@ def columns_for(model: Model | FewShotModel, path: Place, inputs: list[str]) -> 
   if layout == annotated.SQUAD:
     trained = model.usage.template
     closed = ["question"] if trained and not trained.fields else []
-    return list(annotated.squad_columns(inputs or closed))
+    inputs = list(annotated.squad_columns(inputs or closed))
   return in_training_order(model, inputs)
 
 
@@ -293,4 +318,5 @@ def template_for(
   model: Model | FewShotModel, columns: Sequence[str], prefix: str | None
 ) -> Template:
   template = model.usage.template or Template.for_columns(columns)
+  template = template.asking() if model.usage.is_asked else template
   return template if prefix is None else dataclasses.replace(template, prefix=prefix.strip())

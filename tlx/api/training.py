@@ -26,7 +26,7 @@ from tlx.runs.folder import RunFolder
 from tlx.runs.frozen_job import FrozenJob
 from tlx.runs.job import Job
 from tlx.runs.meta_job import MetaJob
-from tlx.runs.opening import open_model
+from tlx.runs.opening import family_named
 from tlx.runs.text_job import TextJob
 
 
@@ -218,9 +218,11 @@ def _train(
 ) -> Result:
   folder = _vacant_or_own(out)
   with _configured(text, bindings, settings, path) as (job, config):
-    chosen: dict[str, Any] = {"learning_rate": job.learning_rate} if job.steps else {}
+    chosen: dict[str, Any] = {"dtype": job.execution.dtype, "clip_norm": job.clip_norm}
+    chosen |= {"learning_rate": job.learning_rate} if job.steps else {}
     chosen |= {"steps": job.steps} if job.steps and not job.run.epochs else {}
-    chosen["dtype"] = job.execution.dtype
+    # What the user set stays as it was written, which may be with a macro.
+    chosen = {name: value for name, value in chosen.items() if value != getattr(job.run, name)}
     return Result(folder, job.train(folder, config.text(**chosen), config.hidden_settings()))
 
 
@@ -285,7 +287,7 @@ def _own_objective(model: Place, from_scratch: bool) -> str:
   if from_scratch and name in files.choices("models") and not paths.as_path(name).exists():
     return next(kind.objective for stem, kind in FAMILIES.items() if name.startswith(f"{stem}-"))
   hosts.join()
-  return open_model(name, weights=False).architecture.objective
+  return family_named(name).objective
 
 
 def _start_from(model: Place, from_scratch: bool, recipe: bool = True) -> list[str]:

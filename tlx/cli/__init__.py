@@ -72,7 +72,7 @@ def _results(command: str, options: dict[str, Any]) -> Iterator[object]:
   if "module" in options:
     sys.path.append(str(Path.cwd()))
   if command in ("predict", "fill", "embed", "eval", "export"):
-    names = {"dtype", "mesh", "input_length", "base", "module"} & options.keys()
+    names = {"dtype", "mesh", "input_length", "abstain", "base", "module"} & options.keys()
     loading = {name: options.pop(name) for name in names}
     if "task" in options and "module" in loading:
       options["module"] = loading["module"]

@@ -258,6 +258,7 @@ def _add_decoding(parser: argparse.ArgumentParser) -> None:
   group.add_argument("--seed", type=int, metavar="N")
   group.add_argument("--free", action="store_true", help="allow answers that are not labels")
   group.add_argument("--stop", type=_lines, metavar="TEXT", help="ends an answer, like '\\n'")
+  group.add_argument("--abstain", action="store_true", help="lets a qa head give no answer")
   _add_running(parser)
 
 

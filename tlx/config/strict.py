@@ -22,6 +22,9 @@ from gin import config as tables
 from tlx.config import files
 from tlx.core.errors import RunError, UserError, suggest
 from tlx.core.fingerprints import BOUND_ARGUMENTS, BOUND_SETTINGS, describe
+from tlx.models import T5
+from tlx.models.family import Recipe
+from tlx.runs.opening import family_named
 from tlx.runs.run import Run, default_optimizer
 
 _open_text = functools.partial(open, encoding="utf-8-sig")
@@ -64,6 +67,7 @@ class Config:
     _parse("include 'defaults.gin'", "the defaults")
     _parse(text, name)
     self._objects, self._default_optimizer = objects, None
+    self._recipe_of = functools.cache(_recipe_of)
     self._root = tables._inverse_lookup(Run).selector
     # Blank lines in place of includes, whose unused bindings are no error.
     own = _bindings_of(re.sub(r"(?m)^include\s.*$", "", text), name)
@@ -151,8 +155,10 @@ class Config:
     """Refers to the default unless the user chose one, so that its bindings reach it."""
     bound = tables._CONFIG["", self._root]
     if bound.get("optimizer") is self._default_optimizer and "optimizer" not in self._objects:
-      adds = any({**bound, **self._objects}.get(name) for name in ("tuner", "method"))
-      name = default_optimizer(adds).__name__
+      settings = {name: _expanded(value) for name, value in bound.items()} | dict(self._objects)
+      name = default_optimizer(
+        settings, lambda: self._recipe_of(str(settings.get("model", Run.model)))
+      ).__name__
       _parse(f"{files.HEADER}runs.Run.optimizer = @training.{name}", "the defaults")
       self._default_optimizer = bound["optimizer"]
 
@@ -201,6 +207,14 @@ class Config:
         bound = tables._get_bindings(reference.configurable.selector, reference.scopes)
         arguments = {name: _expanded(value) for name, value in bound.items()}
         setattr(reference.scoped_configurable_fn, BOUND_ARGUMENTS, arguments)
+
+
+def _recipe_of(model: str) -> Recipe:
+  """A model that cannot be found may yet be overridden, and is otherwise refused later."""
+  with contextlib.suppress(UserError):
+    if model != Run.model:
+      return family_named(model).recipe
+  return T5.recipe
 
 
 def _expanded(value: Any) -> Any:

@@ -57,7 +57,7 @@ def conll_task(
 ) -> Task:
   """Tags each word. `target` is the tags' column, if it is not the usual one."""
   source = _source(partial(conll.read, target=target), train, validation)
-  return Task("conll", source, sentence_example, head="tag")
+  return Task("conll", source, sentence_example, head="tag", tag_column=target)
 
 
 @checked
@@ -76,20 +76,23 @@ def squad_task(
     partial(question_example, columns=columns),
     Template.for_columns(columns, prefix),
     metrics=["squad"],
-    head="qa" if columns == squad.COLUMNS else None,
+    head="qa" if len(columns) == 2 else "generate",
+    for_heads={"parse": question_example, "template": Template(prefix.strip(), squad.COLUMNS)}
+    if len(columns) == 2
+    else {},
   )
 
 
 def squad_columns(inputs: Sequence[str], target: str | None = None) -> tuple[str, ...]:
-  names = set(map(tables.plain_name, inputs))
-  if names - set(squad.COLUMNS) or tables.plain_name(target or "answer") not in (
+  names = tuple(dict.fromkeys(map(tables.plain_name, inputs)))
+  if set(names) - set(squad.COLUMNS) or tables.plain_name(target or "answer") not in (
     "answer",
     "answers",
   ):
     raise UserError(
       f"A SQuAD file needs no --target, and its only inputs are {listing(squad.COLUMNS)}."
     )
-  return tuple(name for name in squad.COLUMNS if name in names or not names)
+  return names or squad.COLUMNS
 
 
 def question_example(row: dict[str, Any], columns: Sequence[str] = squad.COLUMNS) -> Example:

@@ -90,7 +90,8 @@ def find_columns(path: Path, target: str | None = None) -> Columns:
 
 def retagged(sentence: Sentence, tags: Sequence[str], columns: Columns) -> str:
   """Its lines with these tags, and the blank line after them."""
-  assert columns.tag is not None
+  if columns.tag is None:
+    raise UserError("A CoNLL-U file needs its ten columns. Fill those that are empty with _.")
   lines = list(sentence.lines)
   for place, tag in zip(sentence.places, tags, strict=True):
     fields = _fields(lines[place], columns.separator)

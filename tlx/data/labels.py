@@ -2,6 +2,7 @@
 
 import ast
 import collections
+import contextlib
 import json
 import logging
 import re
@@ -14,6 +15,8 @@ _log = logging.getLogger(__name__)
 MAX_LABELS = 20_000
 MAX_LABEL_CHARACTERS = 100
 _MOST_GRADES = 10  # with more distinct values, fractions are measurements and not labels
+MULTI_HOT, _ON = "multi-hot", ("1", "true")
+_ITEM = re.compile(r"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+"|-?\d[\d.]*|True|False""")
 
 
 def find_labels(rows: Iterable[Sequence[str]]) -> list[str] | None:
@@ -67,29 +70,45 @@ def are_scores(targets: Collection[str], is_closed: bool) -> bool:
 
 
 def as_list(cell: str) -> list[str] | None:
-  """The items of a list that JSON or Python wrote."""
-  for parse in (json.loads, ast.literal_eval) if cell[:1] + cell[-1:] == "[]" else ():
-    try:
-      items = parse(cell)
-    except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
-      continue
-    return list(map(str, items)) if isinstance(items, list) else None
+  """The items of a list that JSON, Python or NumPy wrote."""
+  if cell[:1] + cell[-1:] != "[]":
+    return None
+  with contextlib.suppress(ValueError, RecursionError):
+    return list(map(str, json.loads(cell)))
+  if _ITEM.sub("", cell[1:-1]).strip(", \n"):
+    return None
+  with contextlib.suppress(ValueError, SyntaxError):
+    return [str(ast.literal_eval(item)) for item in _ITEM.findall(cell[1:-1])]
   return None
 
 
-def split_set(cell: str) -> list[str]:
-  """The labels in a list, or between bars, semicolons or commas."""
+def set_spelling(cells: Collection[str]) -> str:
+  """What separates a column's labels, or `MULTI_HOT` if each cell has a 0 or 1 for every label."""
+  lists = [as_list(cell) or () for cell in cells if cell]
+  flags = {loose(item) for own in lists for item in own}
+  if len(sizes := set(map(len, lists))) == 1 and min(sizes) > 1 and flags <= {"0", "false", *_ON}:
+    return MULTI_HOT
+  return next((mark for mark in "|;" if any(mark in cell for cell in cells)), ",")
+
+
+def split_set(cell: str, spelling: str) -> list[str]:
+  """Of a multi-hot cell, the places that are on."""
   if (labels := as_list(cell)) is None:
-    labels = cell.split(next((mark for mark in "|;" if mark in cell), ","))
+    labels = cell.split(spelling)
+  elif spelling == MULTI_HOT:
+    return [str(place) for place, flag in enumerate(labels) if loose(flag) in _ON]
   return [label.strip() for label in labels if label.strip()]
 
 
 def are_sets(targets: Collection[str]) -> bool:
   """Lists are, and so are cells that combine fewer labels than there are kinds of cell."""
-  labels = {label for target in targets for label in split_set(target)}
+  spelling = set_spelling(targets)
+  sets = [split_set(target, spelling) for target in targets]
+  labels = {label for own in sets for label in own}
   if not labels or max(map(len, labels)) > MAX_LABEL_CHARACTERS:
     return False
-  return len(labels) < len(targets) or all(as_list(target) is not None for target in targets)
+  is_text = spelling == "," and len(set(map(len, sets))) == 1  # such as "May 3, 1994"
+  return (len(labels) < len(targets) and not is_text) or None not in map(as_list, targets)
 
 
 def report_unseen(found: set[str], labels: Sequence[str], where: object) -> None:

@@ -60,6 +60,7 @@ class Task:
   source_ids: Mapping[str, Sequence[int]] | None = None  # how a source that tokenises spells a text
   head: str | None = None  # the one that suits it, where that need not be guessed
   for_heads: Mapping[str, Any] = field(default_factory=dict)  # fields that differ under a head
+  tag_column: str | None = None  # where its CoNLL files have their tags, if not in the usual place
   format: Format | None = None  # how a head reads it; a run sets this
 
   def rows(self, split: str) -> Iterator[Example]:

@@ -52,7 +52,8 @@ def table_task(
     raise UserError(
       f"{first} has targets that are not among the labels: {listing(sorted(others))}."
     )
-  head, are_plain = "classify" if labels or target_kind == "labels" else None, True
+  head = "classify" if labels else {"labels": "classify", "text": "generate"}.get(target_kind)
+  are_plain = True
   if labels is None and target_kind == "labels":
     labels = sorted({row[-1] for row in read_columns(first, columns)} - {""})
   elif labels is None and target_kind == "auto":

@@ -64,7 +64,8 @@ class HeadEvaluator:
 
   def __init__(self, task: Task, rows: Iterable[Example], limit: int | None = None) -> None:
     assert task.format
-    format, every = task.format, list(rows)
+    every = list(rows)
+    format = task.format.reading(every)
     rows = [row for row in every if format.truth(row) is not None]
     if not rows:
       raise UserError(f"The rows of {task.name} to evaluate on have no targets. Check their file.")
@@ -77,8 +78,10 @@ class HeadEvaluator:
     self._truths: list[Any] = list(map(format.truth, self._rows))
     if format.labels:
       report_unseen(set(itertools.chain(*self._truths)), format.labels, task.name)
-    self._format = dataclasses.replace(format, abstains=format.abstains or [""] in self._truths)
-    self._metrics, self._has_run = head_metrics(task, format), False
+    if format.kind == "qa" and [""] in self._truths and not format.abstains:
+      _log.warning("Some questions have no answer, and this model always gives one. Try --abstain")
+    self._format, self._has_run = format, False
+    self._metrics = head_metrics(task, format)
 
   def __call__(self, model: Model) -> dict[str, float]:
     predictions, losses = [], []
@@ -97,7 +100,7 @@ class HeadEvaluator:
 def head_metrics(task: Task, format: Format) -> list[Metric]:
   """A classifier takes the task's own. Any other head adds the task's functions to its own."""
   if format.kind == "classify" and format.labels:
-    labels = list(map(format.respelt, task.labels or format.labels))
+    labels = list(map(format.respelt, task.labels or format.aliases or sorted(format.labels)))
     names = task.metrics if task.labels and task.metrics else label_metrics(labels)
     return [metrics.resolve(each, labels) for each in names]
   functions = [each for each in task.metrics if callable(each)]

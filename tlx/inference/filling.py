@@ -13,7 +13,7 @@ from tlx.core import marks
 from tlx.core.errors import UserError
 from tlx.core.ragged import Examples, Ragged
 from tlx.core.types import Batch, Params
-from tlx.data.formats.base import windows
+from tlx.data.formats.base import handovers, windows
 from tlx.inference.generation import encode_inputs, generate, report_losses
 from tlx.inference.rows import run_packed
 from tlx.inference.search import Decoding
@@ -82,9 +82,7 @@ def _at_masks(model: Model, texts: Sequence[Sequence[str]], top: int) -> list[An
   for parts in texts:
     tokens = with_masks(tokenizer, parts)
     starts = windows(len(tokens), room)
-    owners = np.searchsorted(
-      (starts[1:] + starts[:-1] + room) // 2, np.arange(len(tokens)), "right"
-    )
+    owners = np.searchsorted(handovers(starts, room), np.arange(len(tokens)), "right")
     for number in np.unique(owners[marks.is_marked(tokens)]):
       own = slice(starts[number], starts[number] + room)
       pieces.append(np.where(owners[own] == number, tokens[own], marks.ids(tokens[own])))

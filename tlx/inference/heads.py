@@ -1,5 +1,6 @@
 """Answers from a task head."""
 
+import dataclasses
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -27,20 +28,19 @@ class Answers(NamedTuple):
   loss: Mean  # over the rows that have a right answer
 
 
-def format_of(model: Model, inputs: int = 1) -> Format:
-  """As the model was trained. One from `transformers` chooses among inputs after the first."""
-  kind, usage = model.architecture.kind, model.usage
+def format_of(model: Model, choices: int = 0) -> Format:
+  """As the model was trained. One from `transformers` must be told its number of `choices`."""
+  kind, usage, labels = model.architecture.kind, model.usage, model.usage.labels
   if kind not in FORMATS:
     raise UserError("This model has no head to answer with. Use `tlx embed`, or fine-tune it.")
-  labels = (
-    tuple(map(str, range(inputs - 1))) if kind == "choose" and not usage.labels else usage.labels
-  )
-  if kind == "choose" and len(labels or ()) < 2:
+  if kind == "choose" and len(labels := labels or tuple(map(str, range(choices)))) < 2:
     raise UserError("This model chooses. Give it a context and at least two choices as inputs.")
+  format = FORMATS[kind](usage.input_length, labels=labels, abstains=usage.abstains)
   if usage.template is None:
-    return FORMATS[kind](usage.input_length, labels=labels)
-  settings: dict[str, Any] = {"abstains": usage.abstains, "longest_answer": usage.max_new_tokens}
-  return FORMATS[kind](usage.input_length, usage.template.prefix, labels, **settings)
+    return format
+  return dataclasses.replace(
+    format, prefix=usage.template.prefix, longest_answer=usage.max_new_tokens
+  )
 
 
 def read(model: Model, format: Format, rows: Sequence[Example], quiet: bool = False) -> Answers:

@@ -38,6 +38,7 @@ class BART(Architecture):
   model_type = "bart"
   stacks = family.BOTH
   objective = "infilling"
+  recipe = family.Recipe(rate=3e-5, new_rate=5e-4)
   pooling = Pooling(last=True)
 
   hf_names: ClassVar[Mapping[str, str]] = {

@@ -38,12 +38,13 @@ class Tensor(NamedTuple):
   part: tuple[int, int] = (0, 1)  # which of how many equal parts of its last axis
 
 
-class Rates(NamedTuple):
-  """A family's default learning rates."""
+class Recipe(NamedTuple):
+  """How a family trains by default. Adafactor's rate, being relative, is the same for all."""
 
-  adafactor: float = 3e-3  # which is relative to each weight's size
-  new_weights: float = 1e-3  # for any other optimiser: a tuner's, or a model's from scratch
-  pretrained: float = 5e-5
+  adam: bool = True  # for pretrained weights; a post-norm model may not learn without momentum
+  rate: float = 5e-5  # for those
+  new_rate: float = 1e-3  # for a tuner's weights, or any from scratch
+  clip_norm: float | None = 1.0
 
 
 class Checkpoint(Protocol):
@@ -67,7 +68,7 @@ class Architecture(abc.ABC):
   objective: ClassVar[str]  # that `tlx pretrain` goes on with
   text_to_text: ClassVar[bool] = False  # is fine-tuned to write even labels
   pooling: ClassVar[Pooling] = Pooling()
-  rates: ClassVar[Rates] = Rates()
+  recipe: ClassVar[Recipe] = Recipe()
 
   hf_names: ClassVar[Mapping[str, str]]  # each field's name in config.json
   hf_read: ClassVar[tuple[str, ...]] = ()  # other names there that `settings_from_hf` reads

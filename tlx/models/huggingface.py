@@ -63,15 +63,17 @@ def locate(name: str, *, weights: bool = True) -> Path:
     ) from error
 
 
+def config_in(folder: Path) -> dict[str, Any]:
+  return _read_json(folder / "config.json") if (folder / "config.json").exists() else {}
+
+
 def tokenizer_of(folder: Path) -> tokenizer_lib.Tokenizer:
-  config = _read_json(folder / "config.json") if (folder / "config.json").exists() else {}
-  return tokenizer_lib.Tokenizer(folder, config.get("model_type", "t5"))
+  return tokenizer_lib.Tokenizer(folder, config_in(folder).get("model_type", "t5"))
 
 
 def open_folder(folder: Path, name: str) -> Origin:
-  if not (folder / "config.json").exists():
+  if not (config := config_in(folder)):
     raise UserError(f"{name} holds no config.json or run.json, so it is no model and no run.")
-  config = _read_json(folder / "config.json")
   tensors = _Tensors(folder, name, configs.family_of(config.get("model_type"), name).hf_prefixes)
   architecture, labels = configs.read(config, tensors, name)
   usage = Usage(labels=labels, input_length=min(architecture.longest or 512, _LONGEST_INPUT))

@@ -20,6 +20,7 @@ class RoBERTa(BERT):
   pad_id: int = 1
 
   model_type = "roberta"
+  recipe = family.Recipe(rate=2e-5, new_rate=5e-4)
 
   hf_names: ClassVar[Mapping[str, str]] = {**BERT.hf_names, "pad_id": "pad_token_id"}
   hf_classes = family.hf_classes(

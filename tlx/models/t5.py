@@ -41,7 +41,7 @@ class T5(Architecture):
   objective = "span_corruption"
   text_to_text = True
   pooling = Pooling(last=True)
-  rates = family.Rates(3e-3, 3e-3, 3e-3)
+  recipe = family.Recipe(adam=False, rate=3e-3, new_rate=3e-3, clip_norm=None)
 
   hf_names: ClassVar[Mapping[str, str]] = {
     "vocab_size": "vocab_size",

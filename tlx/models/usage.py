@@ -48,17 +48,14 @@ class Usage:
   input_length: int = 512
   max_new_tokens: int = 128
   abstains: bool = False  # was trained on questions that have no answer
+  is_asked: bool = False  # is a decoder that was tuned on several tasks, each `Template.asking`
+  tag_column: str | None = None  # of a CoNLL file
 
   @staticmethod
   def from_json(saved: Mapping[str, Any]) -> "Usage":
     template, labels = saved["template"], saved["labels"]
-    return Usage(
-      template and Template(**template | {"fields": tuple(template["fields"])}),
-      labels and tuple(labels),
-      saved["input_length"],
-      saved["max_new_tokens"],
-      saved.get("abstains", False),
-    )
+    template = template and Template(**template | {"fields": tuple(template["fields"])})
+    return Usage(**{**saved, "template": template, "labels": labels and tuple(labels)})
 
 
 def space_punctuation(text: str) -> str:

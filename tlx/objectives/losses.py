@@ -22,18 +22,18 @@ def cross_entropy(logits_V: jax.Array, targets: jax.Array) -> tuple[jax.Array, j
   """−log softmax(logits)[target], and the log of the softmax's normaliser Z."""
   peak_1 = jax.lax.stop_gradient(logits_V).max(axis=-1, keepdims=True)
   log_z = jnp.log(jnp.exp(logits_V - peak_1).sum(axis=-1)) + peak_1[..., 0]
-  return log_z - _at(logits_V, targets), log_z
+  return log_z - _at(logits_V, targets[..., None]), log_z
 
 
 @jax.custom_jvp
-def _at(logits_V: jax.Array, targets: jax.Array) -> jax.Array:
+def _at(logits_V: jax.Array, targets_1: jax.Array) -> jax.Array:
   """A gather whose derivative is a comparison's, which unlike a scatter fuses with the softmax."""
-  return jnp.take_along_axis(logits_V, targets[..., None], axis=-1, mode="clip")[..., 0]
+  return jnp.take_along_axis(logits_V, targets_1, axis=-1, mode="clip")[..., 0]
 
 
 @_at.defjvp
 def _at_slope(primals: tuple[jax.Array, jax.Array], tangents: Any) -> tuple[jax.Array, jax.Array]:
-  is_target_V = jnp.arange(primals[0].shape[-1]) == primals[1][..., None]
+  is_target_V = jnp.arange(primals[0].shape[-1]) == primals[1]
   return _at(*primals), jnp.where(is_target_V, tangents[0], 0).sum(axis=-1)
 
 

@@ -20,6 +20,7 @@ from tlx.core.fingerprints import describe, digest
 from tlx.core.types import Batch, Context, LossOutput, Params
 from tlx.data import worker
 from tlx.models import Execution, Tokenizer, Usage
+from tlx.models.family import Recipe
 from tlx.models.model import Origin, from_scratch
 from tlx.runs.adapters import lasting_name
 from tlx.runs.blueprint import Blueprint
@@ -35,7 +36,7 @@ from tlx.training.stepper import Stepper
 from tlx.training.stopping import noting_sigterm
 
 _log = logging.getLogger(__name__)
-_SMALL_NETWORKS_RATE = 3e-3
+_ADAFACTOR_RATE, _FOR_SMALL_NETWORKS = 3e-3, Recipe(rate=3e-3, new_rate=3e-3, clip_norm=None)
 
 
 def find_origin(run: Run, mesh: Mesh) -> Origin:
@@ -105,15 +106,17 @@ class Job(abc.ABC):
     for name in sorted(EVALUATION) if not self.contents()[1] else ():
       if getattr(run, name) != getattr(Run, name):
         raise UserError(f"{name} needs data to evaluate on. Give --eval or a validation split.")
-    self.optimizer = run.optimizer or default_optimizer(bool(run.tuner or run.method))
-    self.learning_rate = run.learning_rate or self._usual_rate()
+    recipe = self.origin.architecture.recipe if self.origin else _FOR_SMALL_NETWORKS
+    self.optimizer = run.optimizer or default_optimizer(vars(run), lambda: recipe)
+    self.learning_rate = run.learning_rate or self._usual_rate(recipe)
+    self.clip_norm = run.clip_norm or recipe.clip_norm
     optimizer = self.optimizer(learning_rate=self._learning_rate)
     self.learner = GradientLearner(
       self.loss,
       optimizer,
       trainable,
       self.microbatches,
-      run.clip_norm,
+      self.clip_norm,
       apart=self.mesh if apart else None,
     )
     self.abstract_params = self.blueprint.shapes(self.mesh)
@@ -226,15 +229,11 @@ class Job(abc.ABC):
     base = {"name": name, "fingerprint": self._weights_digest} if has_frozen_base else None
     return make_record(self.blueprint, self.usage, self.weights_from, base)
 
-  def _usual_rate(self) -> float:
-    if self.origin is None:
-      return _SMALL_NETWORKS_RATE
-    run, rates = self.run, self.origin.architecture.rates
+  def _usual_rate(self, recipe: Recipe) -> float:
+    run = self.run
     if inspect.unwrap(self.optimizer) is adafactor:
-      return rates.adafactor
-    return (
-      rates.new_weights if run.tuner or run.architecture or run.from_scratch else rates.pretrained
-    )
+      return _ADAFACTOR_RATE
+    return recipe.new_rate if run.tuner or run.architecture or run.from_scratch else recipe.rate
 
   def _learning_rate(self, step: jax.Array) -> jax.Array:
     return self.learning_rate * self.run.schedule(step, self.steps)
@@ -259,7 +258,7 @@ class Job(abc.ABC):
       "architecture": self.blueprint.architecture,
       "optimizer": self.optimizer,
     }
-    chosen["learning_rate"] = self.learning_rate
+    chosen |= {"learning_rate": self.learning_rate, "clip_norm": self.clip_norm}
     identity = describe(fixed_settings(self.run) | chosen)
     identity["dtype"] = self.execution.dtype
     identity["weights"] = self._weights_digest

@@ -6,7 +6,7 @@ import dataclasses
 from tlx.core import paths
 from tlx.core.errors import UserError
 from tlx.core.types import Place
-from tlx.models import Tokenizer, huggingface, t5x
+from tlx.models import Architecture, Tokenizer, configs, huggingface, t5x
 from tlx.models.model import Origin
 from tlx.runs.adapters import open_adapter
 from tlx.runs.folder import RunFolder
@@ -39,6 +39,17 @@ def open_model(name: str, *, weights: bool = True) -> Origin:
     with contextlib.suppress(UserError):
       return huggingface.open_folder(huggingface.locate(name, weights=False), name)
   return huggingface.open_folder(huggingface.locate(name), name)
+
+
+def family_named(name: str) -> type[Architecture]:
+  """A model's family, from as little as will tell."""
+  path = paths.as_path(name)
+  if path.is_file() or t5x.find(path):
+    return type(open_model(name).architecture)
+  found = RunFolder(path).record() or huggingface.config_in(huggingface.locate(name, weights=False))
+  if "model_type" not in found:
+    return type(open_model(name).architecture)  # which says what is wrong
+  return configs.family_of(found["model_type"], name)
 
 
 def open_tokenizer(name: str) -> Tokenizer:

@@ -63,6 +63,7 @@ def for_head(task: Task, kind: str) -> Task:
   task = dataclasses.replace(task, **task.for_heads)
   if kind == "qa" and not task.head and guessing.context_column(guessing.sample(task)) == 0:
     template = dataclasses.replace(task.template, fields=task.template.fields[::-1])
+    _log.info("The question goes first, here and in predict: %s", listing(template.fields))
     return dataclasses.replace(task, parse=partial(_swapped, task.parse), template=template)
   return task
 
@@ -115,12 +116,13 @@ def lengths_for(run: Run, architecture: Architecture, shared: bool = False) -> L
 
 
 def _pick(run: Run, architecture: Architecture, task: Task | None) -> tuple[str, str]:
+  if run.head and run.head not in HEADS:
+    raise UserError(f"Unknown head {run.head!r}. {suggest(run.head, HEADS)}")
+  is_free = not (run.head or run.frozen_features) and architecture.writes
+  kind: str | None
   if run.head:
-    if run.head not in HEADS:
-      raise UserError(f"Unknown head {run.head!r}. {suggest(run.head, HEADS)}")
-    return run.head, "as asked"
-  is_free = not run.frozen_features and architecture.writes
-  if task is None or task.objective:
+    kind, reason = run.head, "it was asked for"
+  elif task is None or task.objective:
     kind, reason = None, ""
   elif is_free and architecture.text_to_text and task.head != "tag":
     kind, reason = None, f"{type(architecture).__name__} writes all its answers"
@@ -128,7 +130,7 @@ def _pick(run: Run, architecture: Architecture, task: Task | None) -> tuple[str,
     kind, reason = guessing.guess_head(dataclasses.replace(task, **task.for_heads))
   if kind == "qa" and is_free and architecture.stacks == family.DECODER:
     kind, reason = None, "a decoder cannot look ahead to an answer's end"
-  if kind is None and run.frozen_features:
+  if kind in (None, GENERATE) and run.frozen_features:
     raise UserError("Frozen features need one task with labels, tags or numbers. Name its --head.")
   return kind or GENERATE, f"since {reason}"
 
@@ -145,7 +147,7 @@ def _fitted(task: Task, kind: str, length: int) -> Format:
     format = dataclasses.replace(format, labels=("",) * count)
   if not task.source("train"):
     raise UserError(f"The task {task.name} has no train split.")
-  return format.fitted(task.rows("train"))
+  return format.reading(task.rows("train")).fitted(task.rows("train"))
 
 
 def _can_keep(origin: Origin, head: Head, labels: Sequence[str] | None) -> bool:

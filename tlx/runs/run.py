@@ -17,6 +17,7 @@ from tlx.data import Episodes, Mixture, Task
 from tlx.inference import Decoding
 from tlx.meta import Method
 from tlx.models import Architecture, Backbone
+from tlx.models.family import Recipe
 from tlx.training.schedules import Schedule
 from tlx.tuning import Tuner
 
@@ -38,9 +39,17 @@ _NOT_FOR_ARRAYS = ["model", "from_scratch", "architecture", "input_length", "tar
 _NOT_FOR_ARRAYS += ["dropout", "remat", "scan_layers"]
 
 
-def default_optimizer(adds_parameters: bool) -> Callable[..., optax.GradientTransformation]:
-  """Adafactor's steps are relative to a weight's size, so it hardly moves one that starts at 0."""
-  return training.adamw if adds_parameters else training.adafactor
+def default_optimizer(
+  settings: Mapping[str, Any], recipe: Callable[[], Recipe]
+) -> Callable[..., optax.GradientTransformation]:
+  """For a run's `settings`, and the `recipe` of its pretrained model.
+
+  Adafactor's steps are relative to a weight's size, so it hardly moves one that starts at 0.
+  """
+  if settings.get("tuner") or settings.get("method"):
+    return training.adamw
+  is_pretrained = not (settings.get("architecture") or settings.get("from_scratch"))
+  return training.adamw if is_pretrained and recipe().adam else training.adafactor
 
 
 @dataclass(frozen=True)

@@ -138,12 +138,12 @@ class TextJob(Job):
     split, *others = self.batches.splits.values()
     task, length = split.task, self._lengths.inputs
     if others or task.objective:
-      return Usage(
-        input_length=length,
-        max_new_tokens=min(Usage.max_new_tokens, (self.origin.architecture.longest or 2**30) // 2),
-      )
+      room = min(Usage.max_new_tokens, (self.origin.architecture.longest or 2**30) // 2)
+      is_asked = any(each.task.template.suffix for each in self.batches.splits.values())
+      return Usage(input_length=length, max_new_tokens=room, is_asked=is_asked)
     if format := task.format:
-      return Usage(task.template, format.labels, length, format.longest_answer, format.abstains)
+      room, column = format.longest_answer, task.tag_column
+      return Usage(task.template, format.labels, length, room, format.abstains, tag_column=column)
     return Usage(
       task.template, tuple(task.labels) if task.labels else None, length, split.answer_room
     )

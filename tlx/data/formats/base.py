@@ -35,6 +35,7 @@ class Format(abc.ABC):
   prefix: str = ""
   labels: tuple[str, ...] | None = None
   aliases: Mapping[str, str] = dataclasses.field(default_factory=dict)  # other names of labels
+  spelling: str = ","  # of a set of labels
   abstains: bool = False
   longest_answer: int = 30
   mean: float = 0.0
@@ -56,6 +57,10 @@ class Format(abc.ABC):
   def truth(self, row: Example) -> Sequence[str] | None:
     """The row's right answers as metrics take them, or None if it has none."""
     return [self.respelt(row.answers[0])] if row.answers and row.answers[0] else None
+
+  def reading(self, rows: Iterable[Example]) -> Self:
+    """Ready for the way in which these rows spell their answers."""
+    return self
 
   def fitted(self, rows: Iterable[Example]) -> Self:
     """With what must be learnt from the training rows. By default, that is the labels."""
@@ -103,6 +108,11 @@ class Format(abc.ABC):
   def _spellings(self) -> dict[str, str]:
     aliases = {labels_lib.loose(alias): label for alias, label in self.aliases.items()}
     return aliases | labels_lib.respelling(self.labels or ())
+
+
+def handovers(starts: np.ndarray, room: int) -> np.ndarray:
+  """The token from which each window but the first has more context than the one before."""
+  return (starts[1:] + starts[:-1] + room) // 2
 
 
 def windows(length: int, room: int) -> np.ndarray:

@@ -12,6 +12,7 @@ from tlx.data.formats.tags import words_of
 from tlx.data.tasks import Task
 
 _SAMPLE = 20_000
+_PAIR = re.compile("sent|text|question|string", re.IGNORECASE)  # two of these are read together
 
 
 def guess_head(task: Task) -> tuple[str | None, str]:
@@ -49,7 +50,11 @@ def count_choices(columns: Sequence[str]) -> int | None:
       stems = {
         re.sub(f"{end}$", "#", name) for name, end in zip(columns[-count:], names, strict=True)
       }
-      if len(stems) == 1 and stems.pop().endswith("#"):
+      if (
+        len(stems) == 1
+        and (stem := stems.pop()).endswith("#")
+        and not (count == 2 and _PAIR.match(stem))
+      ):
         return count
   return None
 

@@ -9,7 +9,7 @@ from tlx.core import marks
 from tlx.core.errors import UserError
 from tlx.core.ragged import Examples, Ragged
 from tlx.data.examples import Example
-from tlx.data.formats.base import Encoded, Format, windows
+from tlx.data.formats.base import Encoded, Format, handovers, windows
 from tlx.data.labels import as_list
 from tlx.models.tokenizer import Tokenizer
 
@@ -51,7 +51,7 @@ class Tag(Format):
       firsts = np.cumsum([0, *(len(pieces[word]) for word in words)])[:-1]
       tags = self.numbers(self.truth(row) or [""] * len(words))
       starts = windows(len(tokens), room)
-      bounds = [0, *np.searchsorted(firsts, (starts[1:] + starts[:-1] + room) // 2), len(words)]
+      bounds = [0, *np.searchsorted(firsts, handovers(starts, room)), len(words)]
       for start, (first, last) in zip(starts, itertools.pairwise(bounds), strict=True):
         if first < last:
           window = tokens[start : start + room].copy()

@@ -46,7 +46,16 @@ class MultiLabel(Classify):
   def truth(self, row: Example) -> Sequence[str] | None:
     if not row.answers:
       return None
-    return sorted(set(map(self.respelt, labels_lib.split_set(row.answers[0]))))
+    if (whole := self.respelt(row.answers[0])) in (own := self.labels or ()):
+      return [whole]
+    labels = labels_lib.split_set(row.answers[0], self.spelling)
+    if self.spelling == labels_lib.MULTI_HOT:
+      labels = [x if x in own or int(x) >= len(own) else own[int(x)] for x in labels]
+    return sorted(set(map(self.respelt, labels)))
+
+  def reading(self, rows: Iterable[Example]) -> Self:
+    cells = {row.answers[0] for row in rows if row.answers}
+    return dataclasses.replace(self, spelling=labels_lib.set_spelling(cells))
 
   def targets(self, truth: Sequence[str]) -> list[int]:
     return [len(self.labels or ()), *self.numbers(truth)]
