@@ -48,6 +48,8 @@ def logits(model, inputs, targets=None):
   found = np.asarray(jax.jit(model.apply)(model.params, batch))
   if model.architecture.kind == "qa":
     return found[batch["input_segments"] > 0]
+  if model.architecture.kind == "choose":
+    return found[:, 0]
   return found[batch["target_segments"] > 0]
 
 
@@ -139,10 +141,12 @@ def test_every_head_of_every_family_exports_whole_and_loads_again(ask_jobs, tmp_
     jobs.append({"job": "logits", "name": tmp_path / str(number), "inputs": texts, **targets})
   jax.config.update("jax_disable_most_optimizations", False)
   assert refused == [("bart", "tag"), ("openai-gpt", "tag"), ("openai-gpt", "qa")]
-  for job, own, theirs in zip(jobs, ours, ask_jobs(jobs), strict=True):
-    case = cases[int(job["name"].name)]
-    assert theirs["odd"].tolist() == [], case
-    np.testing.assert_allclose(own.ravel(), theirs["logits"].ravel(), atol=1e-4, err_msg=str(case))
+  faults = [
+    (cases[int(job["name"].name)], theirs["odd"].tolist())
+    for job, own, theirs in zip(jobs, ours, ask_jobs(jobs), strict=True)
+    if theirs["odd"].size or not np.allclose(own.ravel(), theirs["logits"].ravel(), atol=1e-4)
+  ]
+  assert faults == []
 
 
 def test_the_released_sentiment_model_gets_its_published_score(data_dir):
@@ -178,7 +182,9 @@ def test_tags_entailment_and_perplexity_agree_on_real_samples(ask_jobs, data_dir
   )
   assert list(itertools.chain(*tags)) == their_tags["tags"].tolist()
   scores = metrics.tags(truth, tags)
-  assert {name: scores[name] for name in their_scores} == pytest.approx(their_scores)
+  assert [scores[name] for name in their_scores] == pytest.approx(
+    list(map(float, their_scores.values()))
+  )
   chances = [
     dict(zip(x["labels"], x["scores"], strict=True))
     for x in json.loads(their_topics["json"].item())

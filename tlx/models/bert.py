@@ -116,12 +116,10 @@ class BERT(Architecture):
     return family.modules(names) | {"encoder/positions/table": positions}
 
   def language_model_table(self, hf: str, transform: Mapping[str, str]) -> dict[str, Tensor]:
-    embedding, biases = (
-      f"{self.prefix}embeddings.word_embeddings.weight",
-      (f"{hf}bias", f"{hf}decoder.bias"),
-    )
+    embedding = f"{self.prefix}embeddings.word_embeddings.weight"
+    bias = Tensor(f"{hf}bias", copies=(f"{hf}decoder.bias",))
     return (
       family.vocabulary(embedding, f"{hf}decoder.weight", self.tie_head)
       | family.modules(transform, hf=hf)
-      | {"output/bias": Tensor(biases[0], copies=biases[1:])}
+      | {"output/bias": bias if self.tie_head else Tensor(bias.copies[0], unread=(bias.name,))}
     )

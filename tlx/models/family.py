@@ -36,6 +36,7 @@ class Tensor(NamedTuple):
   transposed: bool = False
   copies: tuple[str, ...] = ()  # other names that a checkpoint may give the same values
   part: tuple[int, int] = (0, 1)  # which of how many equal parts of its last axis
+  unread: tuple[str, ...] = ()  # tensors like it that `transformers` wants, and does not use
 
 
 class Recipe(NamedTuple):

@@ -157,7 +157,7 @@ class _Tensors:
 
   def read_params(self, architecture: Architecture, abstract: Params) -> Params:
     table = architecture.weight_table()
-    known = [name for tensor in table.values() for name in (tensor.name, *tensor.copies)]
+    known = [name for each in table.values() for name in (each.name, *each.copies, *each.unread)]
     known += [
       name for name in architecture.zero_tensors if self.holds(name) and not self._get(name).any()
     ]
@@ -216,7 +216,8 @@ def export(model: Model, folder: Path, shard_bytes: int = 5 * 10**9) -> None:
   table, parts = architecture.weight_table(), collections.defaultdict(list)
   params = selectors.flatten(_in_own_units(model))
   for path in sorted(params, key=lambda path: table[path].part):
-    parts[table[path].name].append(path)
+    for name in (table[path].name, *table[path].unread):
+      parts[name].append(path)
 
   def tensor(paths: Sequence[str]) -> np.ndarray:
     array = np.concatenate([hosts.whole(params[path]) for path in paths], axis=-1)
