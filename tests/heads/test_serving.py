@@ -8,9 +8,9 @@ import pytest
 
 import tlx
 from tests.families import tiny_model
-from tests.helpers import write_csv
+from tests.helpers import python, write_csv
 from tlx import data, runs
-from tlx.api.predicting import Asking, columns_for
+from tlx.api.asking import Asking, columns_for
 from tlx.core.errors import UserError
 from tlx.inference import Decoding
 from tlx.models import Head, Template
@@ -78,3 +78,32 @@ def test_labels_and_inputs_as_a_notebook_has_them():
   assert tlx.predict(model, ["a"], labels={0: "good", 1: "bad"}) == [str(scores.argmax())]
   with pytest.raises(UserError, match=r"Input 1 holds \[nan"):
     tlx.embed(model, ["a", float("nan")])
+
+
+def test_inspect_shows_a_heads_labels_and_plan_sizes_its_step(folder_of, reviews):
+  run = runs.Run(data.table_task(reviews, "text", "label"), str(folder_of("distilbert")))
+  facts = tlx.inspect(run, examples=4)
+  for text, label in facts.tasks["table"].samples:
+    assert label == ("Yes" if "good" in text else "no")
+  assert tlx.plan(run, device="tpu-v5e").parameters == sum(facts.parameters.values())
+
+
+ON_A_MESH = """
+import json, sys, tlx
+model, table, out = sys.argv[1:4]
+mesh = json.loads(sys.argv[4])
+options = {"train": table, "eval": table, "input": "text", "target": "label", "mesh": mesh}
+run = tlx.finetune(model, out=out, steps=3, dtype="float32", dropout=0.0, **options)
+frozen = tlx.finetune(model, out=f"{out}-frozen", tuning="frozen", **options)
+vectors = tlx.embed(tlx.load(model, mesh=mesh), ["good", "bad film", "a " * 60] * 3)
+print(json.dumps([run.metrics["loss"], frozen.metrics["accuracy"], *vectors[:, 0].tolist()]))
+"""
+
+
+@pytest.mark.slow
+def test_heads_and_embeddings_are_the_same_on_a_mesh(folder_of, reviews, tmp_path):
+  def results(devices, mesh):
+    args = (folder_of("bert"), reviews, tmp_path / devices, json.dumps(mesh))
+    return json.loads(python("-c", ON_A_MESH, *args, JAX_NUM_CPU_DEVICES=devices))
+
+  assert results("8", {"fsdp": 2, "model": 2}) == pytest.approx(results("1", None), rel=1e-4)

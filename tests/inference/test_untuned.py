@@ -45,7 +45,7 @@ def test_packed_embeddings_are_each_texts_own(name, pooling, monkeypatch):
 def test_embed_writes_either_format_in_parts_and_spares_existing_files(
   folder_of, tmp_path, monkeypatch
 ):
-  monkeypatch.setattr("tlx.api.predicting.ROWS_AT_ONCE", 8)
+  monkeypatch.setattr("tlx.api.asking.ROWS_AT_ONCE", 8)
   file = write_csv(tmp_path / "rows.csv", [("text",), *zip(TEXTS[:11], strict=True)])
   for out in ("a.npy", "a.parquet"):
     options = ["--input", "text", "--layers", "0,-1", "--normalize", "--out", tmp_path / out]

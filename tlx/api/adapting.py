@@ -9,7 +9,7 @@ from pathlib import Path
 import jax
 import numpy as np
 
-from tlx.api.predicting import in_training_order
+from tlx.api.asking import in_training_order
 from tlx.api.training import Result, as_list
 from tlx.core import hosts, meshes, paths, selectors, sharding
 from tlx.core.cache import keep_compiled_programs

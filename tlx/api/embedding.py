@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
+from tlx.api.asking import Input, chunks, texts_of
 from tlx.api.loading import Usable, loaded
-from tlx.api.predicting import Input, chunks, texts_of
 from tlx.api.training import as_list
 from tlx.core import hosts, paths
 from tlx.core.errors import UserError

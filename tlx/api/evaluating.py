@@ -9,8 +9,7 @@ import numpy as np
 
 from tlx import data as data_lib
 from tlx import objectives
-from tlx.api.loading import Usable, loaded
-from tlx.api.predicting import (
+from tlx.api.asking import (
   Asking,
   Labels,
   chunks,
@@ -19,6 +18,7 @@ from tlx.api.predicting import (
   template_for,
   words_for,
 )
+from tlx.api.loading import Usable, loaded
 from tlx.api.training import as_list
 from tlx.core import paths
 from tlx.core.checks import require_at_least
@@ -139,7 +139,7 @@ def _written(
   tasks = [
     dataclasses.replace(t, objective=own) if t.objective is _FAMILYS_OWN else t for t in tasks
   ]
-  is_text, longest = all(each.objective for each in tasks), architecture.longest or 2**30
+  is_text, longest = all(each.objective for each in tasks), architecture.longest
   if architecture.stacks == family.ENCODER and not is_text:
     raise UserError(
       "This encoder has no head for the task. Fine-tune it, or give --data and --label."

@@ -70,7 +70,7 @@ def load(
     _log.info("Weights: %s", origin.name)
     loaded = origin.load(devices, execution(devices))
   architecture = loaded.architecture if isinstance(loaded, Model) else loaded.blueprint.architecture
-  if input_length and input_length > (longest := getattr(architecture, "longest", None) or 2**30):
+  if input_length and input_length > (longest := getattr(architecture, "longest", input_length)):
     raise UserError(f"This model has {longest} positions. Give an input_length of at most that.")
   usage = dataclasses.replace(loaded.usage, input_length=input_length or loaded.usage.input_length)
   if abstain and getattr(architecture, "kind", None) != "qa":

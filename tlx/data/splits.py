@@ -17,6 +17,7 @@ from tlx.core.ragged import Examples, Ragged, Unread, gather, groups, spans
 from tlx.data import store
 from tlx.data.balancing import balanced_order
 from tlx.data.tasks import Task
+from tlx.models.family import NO_LIMIT
 from tlx.models.tokenizer import Tokenizer
 from tlx.models.usage import spell_labels
 
@@ -43,7 +44,9 @@ class Split:
     if not (tokenizer.closes_texts or task.objective or task.format):
       task = dataclasses.replace(task, template=task.template.asking())
     self.task, self.name, self._tokenizer = task, name, tokenizer
-    self._lengths = Lengths(2**30, 2**30) if task.format else lengths  # which fits its own rows
+    self._lengths = (
+      Lengths(NO_LIMIT, NO_LIMIT) if task.format else lengths
+    )  # which fits its own rows
     self._seed = (seed, zlib.crc32(task.name.encode()))
     self._shards = task.source(name)
     if not self._shards:

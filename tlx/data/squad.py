@@ -49,7 +49,7 @@ def _row(question: dict[str, Any], context: str) -> dict[str, Any]:
   answers = [{"text": ""}] if question.get("is_impossible") else question.get("answers") or []
   texts = [str(answer["text"]) for answer in answers]
   "".join([question["question"], context, *texts]).encode()  # only text, and no half surrogates
-  starts = [int(answer["answer_start"]) for answer in answers if "answer_start" in answer]
+  starts = [int(start) for each in answers if str(start := each.get("answer_start")).isdecimal()]
   return {
     "id": question.get("id"),
     "question": question["question"],

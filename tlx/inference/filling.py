@@ -122,7 +122,7 @@ def _at_sentinels(model: Model, texts: Sequence[Sequence[str]], decoding: Decodi
 
 def _rewritten(model: Model, texts: Sequence[Sequence[str]], decoding: Decoding) -> list[Filled]:
   inputs = _whole(model, ["<mask>".join(parts) for parts in texts])
-  room = min(2 * int(inputs.lengths.max()) + 16, model.architecture.longest or 2**14)
+  room = min(2 * int(inputs.lengths.max()) + 16, model.architecture.longest)
   decoding = dataclasses.replace(decoding, max_new_tokens=decoding.max_new_tokens or room)
   return [
     Filled(text.strip(), []) for text in model.tokenizer.decode(generate(model, inputs, decoding))
@@ -130,7 +130,7 @@ def _rewritten(model: Model, texts: Sequence[Sequence[str]], decoding: Decoding)
 
 
 def _whole(model: Model, texts: Sequence[str]) -> Ragged:
-  inputs = encode_inputs(model.tokenizer, texts, 2**30)
+  inputs = encode_inputs(model.tokenizer, texts, family.NO_LIMIT)
   if (longest := inputs.lengths.max()) > model.usage.input_length:
     raise UserError(
       f"A text has {longest} tokens, and blanks might be cut. Split it, or raise --input-length."

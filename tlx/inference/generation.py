@@ -53,7 +53,7 @@ def report_losses(
 
 def leave_room(model: Model, inputs: Ragged, length: int) -> Ragged:
   """The inputs, cut if they must share the model's positions with `length` more tokens."""
-  longest, shares = model.architecture.longest or 2**30, model.architecture.stacks == DECODER
+  longest, shares = model.architecture.longest, model.architecture.stacks == DECODER
   if length + shares > longest:
     raise UserError(f"This model has {longest} positions, too few for answers of {length} tokens.")
   limit = longest - (length - 1) * shares

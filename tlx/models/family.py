@@ -13,6 +13,7 @@ from tlx.models.heads import Head, Pooling
 from tlx.models.network import Network
 
 ENCODER, DECODER, BOTH = "encoder", "decoder", "encoder-decoder"
+NO_LIMIT = 2**30
 
 
 @dataclass(frozen=True)
@@ -97,9 +98,9 @@ class Architecture(abc.ABC):
     """For every parameter, and for those that only another head would use."""
 
   @property
-  def longest(self) -> int | None:
-    """The most tokens that a stack can read, if there is a limit."""
-    return getattr(self, "positions", None)
+  def longest(self) -> int:
+    """The most tokens that a stack can read."""
+    return getattr(self, "positions", NO_LIMIT)
 
   @property
   def writes(self) -> bool:

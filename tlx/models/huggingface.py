@@ -25,7 +25,7 @@ from tlx.core.fingerprints import checksum
 from tlx.core.types import Params
 from tlx.models import configs
 from tlx.models import tokenizer as tokenizer_lib
-from tlx.models.family import BOTH, Architecture, Tensor
+from tlx.models.family import BOTH, NO_LIMIT, Architecture, Tensor
 from tlx.models.model import Model, Origin
 from tlx.models.usage import Usage
 
@@ -76,9 +76,8 @@ def open_folder(folder: Path, name: str) -> Origin:
     raise UserError(f"{name} holds no config.json or run.json, so it is no model and no run.")
   tensors = _Tensors(folder, name, configs.family_of(config.get("model_type"), name).hf_prefixes)
   architecture, labels = configs.read(config, tensors, name)
-  usage = Usage(labels=labels, input_length=min(architecture.longest or 512, _LONGEST_INPUT))
-  if architecture.longest and architecture.longest < 2 * usage.max_new_tokens:
-    usage = dataclasses.replace(usage, max_new_tokens=architecture.longest // 2)
+  longest = 512 if architecture.longest == NO_LIMIT else min(architecture.longest, _LONGEST_INPUT)
+  usage = Usage(None, labels, longest, min(Usage.max_new_tokens, longest // 2))
   table = architecture.weight_table()
   return Origin(
     name,

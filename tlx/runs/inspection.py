@@ -115,7 +115,11 @@ def _packed_batches(
   counts = batches.counts(batches.planning_steps.stop)
   for (name, split), count in zip(batches.splits.items(), counts, strict=True):
     shown = split.shuffled(0, max(examples, 1)).take(np.arange(examples))
-    texts = [tokenizer.decode(side, special_tokens=True) for side in shown]
+    texts = [tokenizer.decode(shown.inputs, special_tokens=True)]
+    if format := split.task.format:
+      texts.append(list(map(format.show, shown.targets)))
+    else:
+      texts.append(tokenizer.decode(shown.targets, special_tokens=True))
     tasks[name] = TaskFacts(
       examples=split.size,
       example_share=batches.shares[name],

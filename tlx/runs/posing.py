@@ -101,7 +101,7 @@ def lengths_for(run: Run, architecture: Architecture, shared: bool = False) -> L
 
   A decoder's positions are `shared` between a task's inputs and its targets.
   """
-  longest = architecture.longest or 2**30
+  longest = architecture.longest
   shared &= architecture.stacks == family.DECODER
   inputs, targets = run.input_length, run.target_length
   if inputs == Run.input_length:

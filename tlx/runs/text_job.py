@@ -138,7 +138,7 @@ class TextJob(Job):
     split, *others = self.batches.splits.values()
     task, length = split.task, self._lengths.inputs
     if others or task.objective:
-      room = min(Usage.max_new_tokens, (self.origin.architecture.longest or 2**30) // 2)
+      room = min(Usage.max_new_tokens, self.origin.architecture.longest // 2)
       is_asked = any(each.task.template.suffix for each in self.batches.splits.values())
       return Usage(input_length=length, max_new_tokens=room, is_asked=is_asked)
     if format := task.format:

@@ -79,6 +79,12 @@ class Format(abc.ABC):
   def head(self) -> Head:
     return Head(self.kind, len(self.labels or ()))
 
+  def show(self, targets: np.ndarray) -> str:
+    """An example's targets, for a person to read."""
+    if self.labels is None:
+      return " to ".join(map(str, targets))
+    return " ".join(self.labels[number] for number in targets if number < len(self.labels))
+
   def respelt(self, label: str) -> str:
     return label if label in self._numbers else self._spellings.get(labels_lib.loose(label), label)
 

@@ -91,6 +91,9 @@ class Regress(Classify):
       self, mean=values.mean().item(), deviation=values.std().item() or 1.0
     )
 
+  def show(self, targets: np.ndarray) -> str:
+    return str(targets.view(np.float32)[0])
+
   def head(self) -> Head:
     return Head(self.kind, shift=self.mean, scale=self.deviation)
 
