@@ -123,11 +123,9 @@ def eval(
 
 
 def _named_task(name: str, module: str | None) -> Task | data_lib.Mixture:
-  return (
-    data_lib.seqio_mixture(name, module)
-    if module
-    else data_lib.builtin(name, objective=_FAMILYS_OWN)
-  )
+  if module:
+    return data_lib.seqio_mixture(name, module)
+  return data_lib.builtin(name, objective=_FAMILYS_OWN)
 
 
 def _written(
@@ -180,11 +178,10 @@ def _with_aliases(format: Format, task: Task, rows: Sequence[Example], is_import
   numbers = list(map(str, range(len(labels))))
   if not found.isdisjoint(labels):
     return format
+  is_unnamed = [label.removeprefix("LABEL_") for label in labels] == numbers
   if is_imported and set(map(labels_lib.loose, found)) <= set(numbers):
     aliases = dict(zip(numbers, labels, strict=True))
-  elif [label.removeprefix("LABEL_") for label in labels] == numbers and len(
-    task.labels or ()
-  ) == len(labels):
+  elif is_unnamed and len(task.labels or ()) == len(labels):
     aliases = dict(zip(task.labels or (), labels, strict=True))
   else:
     return format
@@ -199,7 +196,8 @@ def _needs_labels(model: Model | FewShotModel, columns: Sequence[str]) -> bool:
   if isinstance(model, FewShotModel):
     return False
   if model.architecture.head:
-    return len(columns) == 1 and entailment_label(model) is not None
+    reads_pairs = model.usage.template is None or len(model.usage.template.fields) > 1
+    return len(columns) == 1 and reads_pairs and entailment_label(model) is not None
   return model.architecture.stacks == family.ENCODER
 
 

@@ -44,9 +44,7 @@ class Split:
     if not (tokenizer.closes_texts or task.objective or task.format):
       task = dataclasses.replace(task, template=task.template.asking())
     self.task, self.name, self._tokenizer = task, name, tokenizer
-    self._lengths = (
-      Lengths(NO_LIMIT, NO_LIMIT) if task.format else lengths
-    )  # which fits its own rows
+    self._lengths = Lengths(NO_LIMIT, NO_LIMIT) if task.format else lengths  # it cuts its own
     self._seed = (seed, zlib.crc32(task.name.encode()))
     self._shards = task.source(name)
     if not self._shards:

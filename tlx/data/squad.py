@@ -49,7 +49,7 @@ def _row(question: dict[str, Any], context: str) -> dict[str, Any]:
   answers = [{"text": ""}] if question.get("is_impossible") else question.get("answers") or []
   texts = [str(answer["text"]) for answer in answers]
   "".join([question["question"], context, *texts]).encode()  # only text, and no half surrogates
-  starts = [int(start) for each in answers if str(start := each.get("answer_start")).isdecimal()]
+  starts = [int(x) for x in (str(each.get("answer_start")) for each in answers) if x.isdecimal()]
   return {
     "id": question.get("id"),
     "question": question["question"],

@@ -16,6 +16,7 @@ from tlx.data.formats import FORMATS, Format, guessing
 from tlx.data.labels import loose
 from tlx.models import Architecture, Head, family
 from tlx.models.model import Origin
+from tlx.objectives import MaskedLM
 from tlx.runs.run import Run
 
 GENERATE = "generate"
@@ -79,20 +80,17 @@ def without_head(origin: Origin, seed: int) -> Origin:
 
 def require_suited(origin: Origin, tasks: Sequence[Task]) -> None:
   """An encoder predicts at marked tokens only, and any other network writes its targets."""
-  name, is_encoder = (
-    type(origin.architecture).__name__,
-    origin.architecture.stacks == family.ENCODER,
-  )
-  own = origin.architecture.objective
+  name, own = type(origin.architecture).__name__, origin.architecture.objective
   for task in tasks:
     if task.head == "tag":
       raise UserError(f"{task.name} has a tag for each word, so it needs the head 'tag'.")
-    if _marks_inputs(task, origin) != is_encoder:
+    if origin.architecture.stacks != family.ENCODER:
+      if isinstance(task.objective, MaskedLM):
+        raise UserError(f"masked_lm is for encoders. {name}'s own objective is {own}.")
+    elif not _marks_inputs(task, origin):
       raise UserError(
         f"{name} is an encoder, which writes no text. Its tasks need a head (--head), and its "
-        "objective is masked_lm. To write text, use a model such as T5, BART or GPT-2."
-        if is_encoder
-        else f"{task.objective} is for encoders. {name}'s own objective is {own}."
+        f"objective is {own}. To write text, use a model such as T5, BART or GPT-2."
       )
 
 
@@ -164,10 +162,9 @@ def _can_keep(origin: Origin, head: Head, labels: Sequence[str] | None) -> bool:
 def _marks_inputs(task: Task, origin: Origin) -> bool:
   if task.objective is None:
     return False
-  window = np.zeros((1, task.objective.window(16)), np.int32)
-  return marks.is_marked(
-    task.objective(window, np.random.default_rng(0), origin.tokenizer).inputs.values
-  ).any()
+  window = np.zeros((1, task.objective.window(64)), np.int32)
+  inputs, _ = task.objective(window, np.random.default_rng(0), origin.tokenizer)
+  return marks.is_marked(inputs.values).any()
 
 
 def _swapped(parse: Any, row: Any) -> Example:
