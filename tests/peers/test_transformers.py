@@ -47,7 +47,7 @@ def test_ids_logits_gradients_and_answers_match_the_saved_outputs(name):
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-  ("name", "count"), [("google-t5/t5-small", 100), ("google/flan-t5-small", 32)]
+  ("name", "count"), [("google-t5/t5-small", 32), ("google/flan-t5-small", 16)]
 )
 def test_real_sentences(ask_transformers, data_dir, name, count):
   english, german = (

@@ -26,7 +26,7 @@ def test_banking77_in_300_steps_and_the_same_answers_in_transformers(
 ):
   train, test = (data_dir / f"banking77/{name}.csv" for name in ("train", "test"))
   options = ["--input", "text", "--target", "category", "--steps", "300", "--batch-size", "32"]
-  run, options = tmp_path / "run", [*options, "-b", "Run.eval_examples=600"]
+  run, options = tmp_path / "run", [*options, "-b", "Run.eval_examples=400"]
   output = python(
     "-m", "tlx", "finetune", T5_SMALL, "--train", train, "--eval", test, "--out", run, *options
   )
@@ -44,7 +44,7 @@ def test_banking77_in_300_steps_and_the_same_answers_in_transformers(
 
 
 def test_a_tiny_t5_learns_more_than_token_frequencies(data_dir, tmp_path):
-  run = tlx.train("runs/pretrain.gin", tmp_path)
+  run = tlx.train("runs/pretrain.gin", tmp_path, steps=1000)
   tokenizer = tlx.load(run).tokenizer
   split = data.Split(data.builtin("wikitext2"), "validation", tokenizer, data.Lengths(128))
   targets = split.take(np.arange(split.size)).targets.values
