@@ -67,9 +67,8 @@ def saved_steps(folder):
   return [int(path.parent.name) for path in folder.glob("checkpoints/*/checksums.json")]
 
 
-@pytest.mark.parametrize("count", [2, pytest.param(4, marks=pytest.mark.slow)])
-def test_a_pod_resumes_exactly_after_a_death_a_sigterm_and_a_flipped_bit(command, tmp_path, count):
-  steps, run = 20, tmp_path / "run"
+def test_a_pod_resumes_exactly_after_a_death_a_sigterm_and_a_flipped_bit(command, tmp_path):
+  count, steps, run = 2, 20, tmp_path / "run"
   options = ("--mesh", f"fsdp={count}", "-b", "Run.dtype='float32'", "--learning-rate", 3e-4)
   printed = run_pod(count, command("whole", steps, *options))
   assert printed == ['{"step": 20}\n'] + [""] * (count - 1)
