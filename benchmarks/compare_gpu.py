@@ -27,7 +27,7 @@ def prepare(folder):
   from tlx.runs.opening import open_tokenizer
 
   (folder / "tokenizer").mkdir(parents=True, exist_ok=True)
-  (tokenizer := open_tokenizer("google-t5/t5-small")).save(folder / "tokenizer")
+  (tokenizer := open_tokenizer("google-t5/t5-small")).save(folder / "tokenizer", "t5")
   for name in WORKLOADS:
     split = data.Split(data.builtin(name), "train", tokenizer, data.Lengths())
     inputs, targets = split.shuffled(0, split.size)
