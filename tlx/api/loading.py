@@ -65,8 +65,11 @@ def load(
   if saved and saved.is_meta_trained:
     _log.info("Weights: %s", saved.name)
     loaded = FewShotModel.open(saved, devices, execution(devices))
+  elif saved:
+    _log.info("Weights: %s", saved.name)
+    loaded = saved.model(devices, execution(devices))
   else:
-    origin = saved.origin() if saved else open_model(paths.name_of(model))
+    origin = open_model(paths.name_of(model))
     _log.info("Weights: %s", origin.name)
     loaded = origin.load(devices, execution(devices))
   architecture = loaded.architecture if isinstance(loaded, Model) else loaded.blueprint.architecture

@@ -98,7 +98,7 @@ def finetune(
     f"runs.Run.data = @{task}()",
     *_start_from(model, from_scratch, recipe=tuning != "frozen"),
   ]
-  lines.append(files.include("tuning", tuning, "tuning"))
+  lines.append(files.tuning(tuning))
   return _train(files.HEADER + "\n".join(lines), out, bindings, settings)
 
 
@@ -157,7 +157,7 @@ def meta_train(
   lines = [
     "include 'recipes/meta_training.gin'",
     files.include("meta", method, "method"),
-    files.include("tuning", tuning or ("full" if from_scratch else "lora"), "tuning"),
+    files.tuning(tuning or ("full" if from_scratch else "lora")),
     "runs.Run.data = @data.FewShot()",
     "data.FewShot.examples = @data.labelled_table()",
     *files.bindings("data.FewShot", ways=ways, shots=shots, queries=queries),

@@ -2,6 +2,7 @@
 
 import ast
 import os
+import re
 from pathlib import Path
 from typing import Any
 
@@ -36,6 +37,24 @@ def include(folder: str, name: str, kind: str) -> str:
   if name not in choices(folder):
     raise UserError(f"Unknown {kind} {name!r}. {suggest(name, choices(folder))}")
   return f"include '{folder}/{name}.gin'"
+
+
+def tuning(names: str) -> str:
+  """The lines for `--tuning`: packaged files' names joined by `+`, or a gin file of the user's."""
+  if names.endswith(".gin"):
+    return f"include {str(find(names).absolute())!r}"
+  parts = [name.strip() for name in names.lower().split("+")]
+  lines = [include("tuning", name, "tuning") for name in parts]
+  if len(parts) == 1:
+    return lines[0]
+  texts = ((PACKAGED / "tuning" / f"{name}.gin").read_text("utf-8") for name in parts)
+  tuners = re.findall(r"(?m)^runs\.Run\.tuner = (.+)$", "\n".join(texts))
+  if len(tuners) > 1:
+    if "None" in tuners:
+      raise UserError("'full' adds nothing and freezes nothing, so it cannot join another tuner.")
+    lines += [f"tuning.Combined.tuners = [{', '.join(tuners)}]"]
+    lines += ["runs.Run.tuner = @tuning.Combined()"]
+  return "\n".join(lines)
 
 
 def bindings(configurable: str, **values: Any) -> list[str]:

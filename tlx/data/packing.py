@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from tlx.core import marks
 from tlx.core.ragged import Examples, Unread, spans
 from tlx.core.types import Batch
 from tlx.data.balancing import slots, spread
@@ -58,7 +59,8 @@ class Packer:
     """`inputs` and `targets`, with `input_segments` and `target_segments`.
 
     Segments number a row's examples from 1; 0 is padding. Column s of `examples` says which
-    example is the row's segment s + 1, counting from 1, with 0 for none.
+    example is the row's segment s + 1, counting from 1, with 0 for none. `slots` is all false,
+    and at least as wide as a row has examples.
     """
     return self.pack(examples, batches=1)[0]
 
@@ -91,6 +93,7 @@ class Packer:
 
     widest, numbers_N = max(widths), order_N % row_GN.shape[1] + 1
     arrays = {"examples": scatter(row_N * widest[1] + slot_N, numbers_N, 1)}
+    arrays["slots"] = [np.zeros_like(x[:, : row_GN.shape[1]], bool) for x in arrays["examples"]]
     for side, (name, tokens) in enumerate(zip(_SIDES, examples.take(order_N), strict=True)):
       column_N = tokens.offsets[:-1] - tokens.offsets[first_N]
       places = spans(row_N * widest[side] + column_N, tokens.lengths)
@@ -107,6 +110,19 @@ class Packer:
     while True:
       inputs, targets = _round_up(inputs * _GROWTH, targets * _GROWTH)
       yield inputs, targets
+
+
+def with_slots(batch: Batch, of_choices: bool = False, at_least: int = 1) -> Batch:
+  """With hardly more `slots` than its rows need, since a learnt prompt is laid out in each.
+
+  A head that chooses reads each choice as an example.
+  """
+  segments = batch["input_segments"]
+  counts = marks.is_marked(batch["inputs"]).sum(axis=-1) if of_choices else segments
+  needed = int(counts.max())
+  coarse = 1 << max(needed.bit_length() - 3, 0)  # for few shapes
+  slots = max(needed + -needed % coarse, at_least)
+  return {**batch, "slots": np.zeros((*segments.shape[:-1], slots), bool)}
 
 
 def real_tokens(batch: Batch) -> Any:

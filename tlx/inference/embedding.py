@@ -47,7 +47,7 @@ def _embed(
   normalize: bool,
 ) -> jax.Array:
   own_BL, wanted_BS = batch["input_segments"], batch["target_segments"]
-  every = network.run("every_layer", params, batch["inputs"], own_BL)
+  every = network.for_rows_of(batch).run("every_layer", params, batch["inputs"], own_BL)
   states_BLD = jnp.concatenate([every[layer] for layer in layers], axis=-1)
   if pooling == "mean":
     pooled_BSD = segments.means(states_BLD, wanted_BS, own_BL)

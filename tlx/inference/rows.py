@@ -14,8 +14,9 @@ from tqdm import tqdm
 from tlx.core import hosts, meshes, placing, selectors, sharding
 from tlx.core.ragged import Examples, Ragged, spans
 from tlx.core.types import Batch, Params
+from tlx.data.packing import with_slots
 from tlx.inference.batching import power_of_two
-from tlx.models.model import Model
+from tlx.models.model import Model, has_prompt
 from tlx.models.network import Network
 
 _WIDTH, _NARROWEST, _MOST_IN_A_ROW = 128, 32, 32
@@ -39,7 +40,7 @@ def run_packed(
   gathered: list[np.ndarray] = []
   with tqdm(total=examples.size, desc="Reading", leave=False, disable=None, delay=2) as bar:
     for indices, batches, count in _calls(examples, model.mesh):
-      placed = placing.place_rows(model.mesh, batches, axis=1)
+      placed = placing.place_rows(model.mesh, fitted(model, batches), axis=1)
       results, tree = jax.tree.flatten(
         _run(model.mesh, model.params, placed, count, arrays, *static)
       )
@@ -64,7 +65,10 @@ def _run(
   """Several batches to a call, since each allocates its scratch memory and rounds the weights."""
   if network.dtype == "bfloat16":
     rounded = selectors.matches(params, "*/layer_*/kernel")
-    params = jax.tree.map(lambda x, is_so: x.astype(network.dtype) if is_so else x, params, rounded)
+    params = jax.tree.map(
+      lambda is_so, x: x.astype(network.dtype) if is_so and isinstance(x, jax.Array) else x,
+      *(rounded, params),
+    )
 
   @jax.jit  # traced once for both uses
   def one(index: int) -> Any:
@@ -77,6 +81,12 @@ def _run(
   room = len(batches["inputs"])
   empty = jax.tree.map(lambda x: jnp.zeros((room, *x.shape), x.dtype), one.eval_shape(0))
   return jax.lax.fori_loop(0, count, add, empty)
+
+
+def fitted(model: Model, batch: Batch) -> Batch:
+  """With the slots that the model's learnt prompt needs, if it has one."""
+  is_choice = model.architecture.kind == "choose"
+  return with_slots(batch, is_choice) if has_prompt(model.params) else batch
 
 
 def one_target_each(inputs: Ragged) -> Examples:

@@ -12,6 +12,7 @@ from tlx.core.types import Batch, Params
 from tlx.data.packing import Packer
 from tlx.inference.batching import by_length
 from tlx.inference.generation import leave_room, start_decoding
+from tlx.inference.rows import fitted
 from tlx.layers.transformer import Cache
 from tlx.models.model import Model
 from tlx.models.network import Network
@@ -67,7 +68,7 @@ def token_losses(
   packer = Packer.plan(sample, row_multiple=shards, rungs=1)
   for group in groups:
     batch = packer(examples.take(group))
-    placed = placing.place_rows(model.mesh, batch)
+    placed = placing.place_rows(model.mesh, fitted(model, batch))
     nats_BL = hosts.whole(_token_losses(model.mesh, model.params, placed, model.network))
     rows, columns = np.nonzero(batch["target_segments"])
     numbers = batch["examples"][rows, batch["target_segments"][rows, columns] - 1]

@@ -24,6 +24,14 @@ class KeyValues(NamedTuple):
   values_BHMK: jax.Array
 
 
+class Prefix(NamedTuple):
+  """Keys and values that every query sees, at no position, each scaled by the query's gate."""
+
+  keys_BHPK: jax.Array
+  values_BHPK: jax.Array
+  gate_B1L1: jax.Array
+
+
 def plain(
   queries_BHLK: jax.Array,
   keys_BHMK: jax.Array,
@@ -32,6 +40,7 @@ def plain(
   bias_HLM: jax.Array | None,
   dtype: str,
   drop: Callable[[jax.Array], jax.Array] = lambda weights: weights,
+  prefix: Prefix | None = None,
 ) -> jax.Array:
   """In ordinary operations, so it has derivatives of every order."""
   scores_BHLM = matmul(queries_BHLK, keys_BHMK, dtype, transpose_b=True)
@@ -39,10 +48,16 @@ def plain(
     scores_BHLM += bias_HLM
   # Added, so the backward pass has nothing to do; finite, so a row that sees nothing is no NaN.
   scores_BHLM += jnp.where(mask_BLM, 0, -1e30).astype(scores_BHLM.dtype)[:, None]
+  if prefix:
+    scores_BHLP = matmul(queries_BHLK, prefix.keys_BHPK, dtype, transpose_b=True)
+    scores_BHLM = jnp.concatenate([scores_BHLM, prefix.gate_B1L1 * scores_BHLP], axis=-1)
   # The softmax is normalised after the product, on K values a query rather than on M.
   peak_BHL1 = jax.lax.stop_gradient(scores_BHLM).max(axis=-1, keepdims=True)
   weights_BHLM = jnp.exp(scores_BHLM - peak_BHL1)
-  mixed_BHLK = matmul(drop(weights_BHLM), values_BHMK, dtype)
+  kept_BHLM, own = drop(weights_BHLM), keys_BHMK.shape[2]
+  mixed_BHLK = matmul(kept_BHLM[..., :own], values_BHMK, dtype)
+  if prefix:
+    mixed_BHLK += prefix.gate_B1L1 * matmul(kept_BHLM[..., own:], prefix.values_BHPK, dtype)
   return mixed_BHLK * (1 / weights_BHLM.sum(axis=-1, keepdims=True))
 
 
@@ -102,11 +117,9 @@ class Attention(nn.Module):
       seen = slice(end if parts > 1 else None)
       own = KeyValues(*(array[:, :, seen] for array in source))
       own_seed = fold(seed, start) if start and seed is not None else seed
-      mixed.append(
-        self._attend(
-          queries_BHLK[:, :, start:end], own, mask_BLM[:, start:end, seen], bias_HLM, own_seed
-        )
-      )
+      queries, mask = queries_BHLK[:, :, start:end], mask_BLM[:, start:end, seen]
+      prefix = self._prefix(x_BLD[:, start:end])
+      mixed.append(self._attend(queries, own, mask, bias_HLM, own_seed, prefix))
     return self.out(jnp.concatenate(mixed, axis=2).swapaxes(1, 2).reshape(*x_BLD.shape[:2], -1))
 
   def _attend(
@@ -116,16 +129,26 @@ class Attention(nn.Module):
     mask_BLM: jax.Array,
     bias_HLM: jax.Array | None,
     seed: Seed,
+    prefix: Prefix | None,
   ) -> jax.Array:
     shape = queries_BHLK.shape
     if (group := self.heads // source.keys_BHMK.shape[1]) > 1:  # becomes more rows of one head
       queries_BHLK = queries_BHLK.reshape(shape[0], -1, group * shape[2], shape[3])
       mask_BLM = jnp.tile(mask_BLM, (1, group, 1))
-    kernel = None
-    if self.fused and self.dtype == "bfloat16" and (seed is None or not self.dropout):
+      prefix = prefix and prefix._replace(gate_B1L1=jnp.tile(prefix.gate_B1L1, (1, 1, group, 1)))
+    kernel, drops = None, seed is not None and self.dropout
+    if self.fused and self.dtype == "bfloat16" and not (drops or prefix):
       kernel = fused.verified_kernel(queries_BHLK.shape, source.keys_BHMK.shape, _REFERENCE)
-    attend = kernel or partial(plain, dtype=self.dtype, drop=partial(self.drop, seed=seed))
+    drop = partial(self.drop, seed=seed)
+    attend = kernel or partial(plain, dtype=self.dtype, drop=drop, prefix=prefix)
     return attend(queries_BHLK, *source, mask_BLM, bias_HLM).reshape(shape)
+
+  def _prefix(self, x_BLD: jax.Array) -> Prefix | None:
+    if (added := self.get_variable("params", "prefix")) is None:
+      return None
+    *vectors, gate_BL1 = added.offer(x_BLD)
+    keys, values = (self._by_head(jnp.tile(x_PD, (len(x_BLD), 1, 1))) for x_PD in vectors)
+    return Prefix(keys, values, gate_BL1[:, None])
 
   def _by_head(self, x: jax.Array, rotation: Rotation | None = None) -> jax.Array:
     x_BHLK = x.reshape(*x.shape[:2], -1, self.head_width).swapaxes(1, 2)

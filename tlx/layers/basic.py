@@ -45,11 +45,11 @@ class Dense(nn.Module):
   def __call__(self, x: jax.Array) -> jax.Array:
     fan_in = x.shape[-1]
     init = normal(self.gain * fan_in**-0.5, *self.axes)
-    kernel = self.param("kernel", init, (fan_in, self.features))
     rows = constrain(x.reshape(-1, fan_in), "rows", self.axes[0])
-    if hasattr(kernel, "project"):
+    if hasattr(kernel := self.get_variable("params", "kernel"), "project"):
       y = kernel.project(rows, self.dtype)
     else:
+      kernel = self.param("kernel", init, (fan_in, self.features))
       y = matmul(rows, constrain(kernel, *self.axes), self.dtype)
     y = constrain(y, "rows", self.axes[1])
     if self.bias:

@@ -22,7 +22,10 @@ class Rotation(NamedTuple):
 
 
 class Positions(nn.Module):
-  """A scheme acts in any of three ways. `places` count from the start of each example."""
+  """A scheme acts in any of three ways. `places` count from the start of each example.
+
+  A learnt prompt lies before that, at places below 0.
+  """
 
   def add(self, x_BLD: jax.Array, places_BL: jax.Array) -> jax.Array:
     return x_BLD
@@ -46,7 +49,8 @@ class Learnt(Positions):
   def add(self, x_BLD: jax.Array, places_BL: jax.Array) -> jax.Array:
     init = normal(self.deviation, "places", "embed")
     table = self.param("table", init, (self.size, x_BLD.shape[-1]))
-    return x_BLD + jnp.take(table, places_BL + self.offset, axis=0, mode="fill")  # NaN beyond it
+    vectors_BLD = jnp.take(table, places_BL + self.offset, axis=0, mode="fill")  # NaN beyond it
+    return x_BLD + jnp.where(places_BL[..., None] < 0, 0, vectors_BLD)
 
 
 class Rotary(Positions):

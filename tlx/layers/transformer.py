@@ -9,6 +9,7 @@ import jax.numpy as jnp
 
 from tlx.core.errors import UserError
 from tlx.core.types import Params
+from tlx.layers import additions
 from tlx.layers.attention import KeyValues
 from tlx.layers.dropout import Dropout, Seed, fold, own_seed
 from tlx.layers.positions import Rotation
@@ -16,6 +17,8 @@ from tlx.layers.segments import places, segment_mask, take_columns
 
 Part = Callable[..., Any]
 """Makes a module, such as `functools.partial(MLP, hidden=2048)`."""
+
+_PARTS = (("attention", "attention_norm"), ("cross_attention", "cross_norm"), ("mlp", "mlp_norm"))
 
 
 class Memory(NamedTuple):
@@ -98,9 +101,10 @@ class Block(nn.Module):
     def before(norm: Part, x_BLD: jax.Array) -> jax.Array:
       return x_BLD if self.post_norm else norm(x_BLD)
 
-    def after(norm: Part, x_BLD: jax.Array, drop: Part, update_BLD: jax.Array) -> jax.Array:
-      x_BLD += drop(update_BLD, seed)
-      return norm(x_BLD) if self.post_norm else x_BLD
+    def after(part: int, x_BLD: jax.Array, read_BLD: jax.Array, y_BLD: jax.Array) -> jax.Array:
+      (name, norm), y_BLD = _PARTS[part], self.drops[part](y_BLD, seed)
+      x_BLD += additions.adjusted(self, name, read_BLD, y_BLD, self.attention.dtype)
+      return getattr(self, norm)(x_BLD) if self.post_norm else x_BLD
 
     normed = before(self.attention_norm, x_BLD)
     source = self.attention.project(normed, view.rotation)
@@ -114,16 +118,16 @@ class Block(nn.Module):
       )
     view, x_BLD, normed = view.narrowed(x_BLD, normed)
     attended = self.attention(normed, source, view.mask_BLM, view.bias_HLM, seed, view.rotation)
-    x_BLD = after(self.attention_norm, x_BLD, self.drops[0], attended)
+    x_BLD = after(0, x_BLD, normed, attended)
 
     if view.memory_mask_BLM is not None:
       memory = memory or self.project_memory(view.memory_BMD)
       normed = before(self.cross_norm, x_BLD)
       attended = self.cross_attention(normed, memory, view.memory_mask_BLM, None, seed)
-      x_BLD = after(self.cross_norm, x_BLD, self.drops[1], attended)
+      x_BLD = after(1, x_BLD, normed, attended)
 
-    transformed = self.mlp(before(self.mlp_norm, x_BLD), seed)
-    return after(self.mlp_norm, x_BLD, self.drops[2], transformed), source
+    normed = before(self.mlp_norm, x_BLD)
+    return after(2, x_BLD, normed, self.mlp(normed, seed)), source
 
   def project_memory(self, memory_BMD: jax.Array | None) -> KeyValues:
     return self.cross_attention.project(memory_BMD)
@@ -146,6 +150,7 @@ class Stack(nn.Module):
   output_dropout: float = 0.0
   remat: bool = False
   scan: bool = False
+  slots: int = 1  # the most examples in a row, which only a learnt prompt needs to know
 
   def setup(self) -> None:
     self.positions = self.make_positions()
@@ -162,6 +167,24 @@ class Stack(nn.Module):
     columns_BS: jax.Array | None = None,
   ) -> jax.Array:
     """The last states. Given `columns`, only those, and the last layer computes no others."""
+    x_BLD, segments_BL, own_BL = self._prompted(x_BLD, segments_BL)
+    if own_BL is not None:
+      columns_BS = own_BL if columns_BS is None else take_columns(own_BL, columns_BS)
+    return self._run(x_BLD, segments_BL, memory, seed, columns_BS)
+
+  def memory(self, x_BLD: jax.Array, segments_BL: jax.Array, seed: Seed = None) -> Memory:
+    """The last states for a decoder, which attends to a learnt prompt's too."""
+    x_BLD, segments_BL, _ = self._prompted(x_BLD, segments_BL)
+    return Memory(self._run(x_BLD, segments_BL, None, seed, None), segments_BL)
+
+  def _run(
+    self,
+    x_BLD: jax.Array,
+    segments_BL: jax.Array,
+    memory: Memory | None,
+    seed: Seed,
+    columns_BS: jax.Array | None,
+  ) -> jax.Array:
     x_BLD, view = self._enter(x_BLD, segments_BL, memory)
     if self.is_initializing():
       init = jax.jit(self._block().init)
@@ -193,10 +216,15 @@ class Stack(nn.Module):
       x_BLD = take_columns(x_BLD, columns_BS)
     return self.drop_output(self.norm(x_BLD), seed)
 
-  def trace(
+  def every_layer(self, x_BLD: jax.Array, segments_BL: jax.Array) -> list[jax.Array]:
+    """The states before the first layer and after each."""
+    x_BLD, segments_BL, own_BL = self._prompted(x_BLD, segments_BL)
+    states, _ = self._trace(x_BLD, segments_BL)
+    return states if own_BL is None else [take_columns(each, own_BL) for each in states]
+
+  def _trace(
     self, x_BLD: jax.Array, segments_BL: jax.Array
   ) -> tuple[list[jax.Array], list[KeyValues]]:
-    """The states before the first layer and after each, and each layer's keys and values."""
     x_BLD, view = self._enter(x_BLD, segments_BL, None)
     apply, states, sources = self._block_function(), [], []
     for params in self._layer_params():
@@ -217,7 +245,9 @@ class Stack(nn.Module):
     self, x_BLD: jax.Array, segments_BL: jax.Array, length: int, beams: int
   ) -> Cache:
     """A cache that holds one prompt a row, with room for `length` more tokens."""
-    return _cache(self.trace(x_BLD, segments_BL)[1], segments_BL, length, beams)
+    x_BLD, segments_BL, _ = self._prompted(x_BLD, segments_BL)
+    cache = _cache(self._trace(x_BLD, segments_BL)[1], segments_BL, length, beams)
+    return cache._replace(lengths_B=cache.lengths_B - self._prompt_length())
 
   def step(self, x_BWD: jax.Array, cache: Cache) -> tuple[jax.Array, Cache]:
     """The output for one more token of each answer."""
@@ -242,10 +272,18 @@ class Stack(nn.Module):
       position=cache.position + 1, slot=cache.slot + beams, visible_BWM=visible_BWM, past=past
     )
 
+  def _prompted(self, x_BLD: jax.Array, segments_BL: jax.Array) -> tuple[Any, Any, Any]:
+    if (prompt_PD := self.get_variable("params", "prompt")) is None:
+      return x_BLD, segments_BL, None
+    return additions.prompted(x_BLD, segments_BL, prompt_PD, self.slots)
+
+  def _prompt_length(self) -> int:
+    return len(self.get_variable("params", "prompt", ()))
+
   def _enter(
     self, x_BLD: jax.Array, segments_BL: jax.Array, memory: Memory | None
   ) -> tuple[jax.Array, View]:
-    length, places_BL = x_BLD.shape[1], places(segments_BL)
+    length, places_BL = x_BLD.shape[1], places(segments_BL) - self._prompt_length()
     mask_BLM = segment_mask(segments_BL, segments_BL)
     if self.causal:
       mask_BLM &= jnp.tri(length, dtype=bool)

@@ -118,8 +118,9 @@ def pooled_text(network: Network, params: Params, batch: Batch, key: jax.Array |
   Each row of `inputs` has room for the same number of examples, in the order of `weights`.
   """
   segments_BL = batch["input_segments"]
-  states_BLD, _ = network.run("encode", params, batch["inputs"], segments_BL, seed_from(key))
   slots_S = 1 + jnp.arange(len(batch["weights"]) // len(segments_BL))
+  network = network.clone(slots=len(slots_S))
+  states_BLD = network.run("read", params, batch["inputs"], segments_BL, seed_from(key))
   owns_BSL = (segments_BL[:, None] == slots_S[:, None]).astype(states_BLD.dtype)
   sums_ND = jax.lax.collapse(jnp.matmul(owns_BSL, states_BLD, precision="highest"), 0, 2)
   return _FEATURE_NORM * unit(sums_ND)

@@ -87,6 +87,7 @@ def open_folder(folder: Path, name: str) -> Origin:
     lambda: [checksum(path) for path in tensors.files],
     Usage.from_json(_read_json(folder / _USAGE)) if (folder / _USAGE).exists() else usage,
     lambda path: path in table and tensors.holds(table[path].name),
+    in_parts=True,
   )
 
 

@@ -15,6 +15,7 @@ from tlx.core import marks, meshes, selectors, sharding
 from tlx.core.errors import UserError
 from tlx.core.ragged import Ragged
 from tlx.core.types import Batch, Params
+from tlx.layers.additions import dense
 from tlx.models.family import DECODER, Architecture, Execution
 from tlx.models.heads import OF_TEXTS, Head
 from tlx.models.network import Network
@@ -88,6 +89,9 @@ class Origin:
   usage: Usage = dataclasses.field(default_factory=Usage)
   holds: Callable[[str], bool] = lambda path: False  # a parameter that its own head does not use
   new: tuple[str, ...] = ()  # the parameters that it lacks, which start at random
+  in_parts: bool = False  # reading a few parameters costs no more than their share
+  tuner: Any = None  # that it was trained with, if that cannot be folded into its own parameters
+  added: tuple[str, ...] = ()  # that tuner's parameters, which `read` can give too
 
   def with_head(self, head: Head | None, seed: int, keep_classifier: bool = False) -> "Origin":
     """The same weights under another head. Those that both use are kept, bar the classifier."""
@@ -102,14 +106,25 @@ class Origin:
 
     def read(abstract: Params) -> Params:
       wanted = selectors.flatten(abstract)
-      mesh = next(iter(wanted.values())).sharding.mesh
-      kept = {path: shape for path, shape in wanted.items() if path not in new}
-      all_own = selectors.flatten(abstract_params(self.architecture, mesh))
-      params = self.read(selectors.unflatten(kept | all_own))
-      random = _random(architecture, seed, selectors.split(abstract, new)[0]) if new else {}
-      return selectors.split(selectors.merge(params, random), list(wanted))[0]
+      fresh, kept = selectors.split(abstract, [path for path in new if path in wanted])
+      return selectors.merge(self.read(kept), fresh and _random(architecture, seed, fresh))
 
     return dataclasses.replace(self, architecture=architecture, read=read, new=new)
+
+  def untied(self) -> "Origin":
+    """With a copy of the embedding as the vocabulary's output layer, if it is the embedding."""
+    if self.architecture.head or not vars(self.architecture)["tie_head"]:
+      return self
+
+    def read(abstract: Params) -> Params:
+      params = self.read({part: own for part, own in abstract.items() if part != "head"})
+      if "head" in abstract:
+        transpose = jax.jit(jnp.transpose, out_shardings=abstract["head"]["kernel"].sharding)
+        params["head"] = {"kernel": transpose(params["embedding"]["table"])}
+      return params
+
+    architecture = dataclasses.replace(self.architecture, tie_head=False)  # type: ignore[call-arg]
+    return dataclasses.replace(self, architecture=architecture, read=read)
 
   def load(self, mesh: Mesh, execution: Execution) -> Model:
     params = self.read(abstract_params(self.architecture, mesh))
@@ -118,6 +133,23 @@ class Origin:
   def with_params(self, params: Params, mesh: Mesh, execution: Execution) -> Model:
     network = build_network(self.architecture, execution)
     return Model(self.architecture, network, params, self.tokenizer, mesh, self.usage)
+
+
+def has_prompt(params: Params) -> bool:
+  return any("prompt" in params.get(stack, ()) for stack in ("encoder", "decoder"))
+
+
+def unmergeable(weights: Params) -> list[str]:
+  """The paths of a tuner's additions for which a model's own parameters have no room."""
+  shapes = jax.eval_shape(as_arrays, weights)
+  return [
+    path for path, x in selectors.flatten(shapes).items() if x is None or path.endswith("/prompt")
+  ]
+
+
+def as_arrays(weights: Params) -> Params:
+  """With each of a tuner's kernels as the one matrix that does the same."""
+  return selectors.unflatten({path: dense(x) for path, x in selectors.flatten(weights).items()})
 
 
 def from_scratch(architecture: Architecture, tokenizer: Tokenizer, seed: int) -> Origin:

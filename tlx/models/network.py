@@ -1,6 +1,6 @@
 """What every text network offers, whatever stacks it has."""
 
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import chex
 import flax.linen as nn
@@ -33,6 +33,7 @@ class Network(nn.Module, kw_only=True):  # type: ignore[call-arg]
   start_id: int = 0
   dropout: float = 0.0
   dtype: str = "float32"
+  slots: int = 1  # the most examples in a row, which only a learnt prompt needs to know
 
   reader_parts: ClassVar[tuple[str, ...]] = ("embedding", "encoder")
   """The parameters that `encode` reads."""
@@ -88,7 +89,12 @@ class Network(nn.Module, kw_only=True):  # type: ignore[call-arg]
   @nn.nowrap
   def hidden_for(self, params: Params, batch: Batch, key: jax.Array | None = None) -> jax.Array:
     features = [batch[name] for name in ("inputs", "input_segments", "targets", "target_segments")]
-    return self.run("hidden", params, *features, key)
+    return self.for_rows_of(batch).run("hidden", params, *features, key)
+
+  @nn.nowrap
+  def for_rows_of(self, batch: Batch) -> Self:
+    """A packed batch's `slots` is as wide as a row has examples at most."""
+    return self.clone(slots=batch["slots"].shape[1]) if "slots" in batch else self
 
   @nn.nowrap
   def logits_from(self, params: Params, hidden: jax.Array) -> jax.Array:
@@ -99,11 +105,15 @@ class Network(nn.Module, kw_only=True):  # type: ignore[call-arg]
     return self.apply({"params": params}, *args, method=method)
 
   def encode(self, inputs_BM: jax.Array, segments_BM: jax.Array, seed: Seed = None) -> Memory:
-    return Memory(self.reader()(self.embed(inputs_BM), segments_BM, None, seed), segments_BM)
+    return self.reader().memory(self.embed(inputs_BM), segments_BM, seed)
+
+  def read(self, inputs_BM: jax.Array, segments_BM: jax.Array, seed: Seed = None) -> jax.Array:
+    """A state for each input token, from the stack that reads them."""
+    return Network.states(self, inputs_BM, segments_BM, seed)
 
   def every_layer(self, inputs_BM: jax.Array, segments_BM: jax.Array) -> list[jax.Array]:
     """The states before the first layer that reads the inputs, and after each."""
-    return self.reader().trace(self.embed(inputs_BM), segments_BM)[0]
+    return self.reader().every_layer(self.embed(inputs_BM), segments_BM)
 
   def step(self, previous_B: jax.Array, cache: Cache) -> tuple[jax.Array, Cache]:
     """Logits for the next token of each answer. The first step ignores `previous_B`."""

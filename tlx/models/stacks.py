@@ -26,7 +26,7 @@ class Encoder(Network):
 
   def setup(self) -> None:
     super().setup()
-    self.encoder = self.make_encoder()
+    self.encoder = self.make_encoder(slots=self.slots)
     self.type_embedding = Embedding(self.types, self.width, deviation=self.embedding_deviation)
     self.transform = _Transform(self.make_norm, self.activation, self.dtype)
     self.output = _Bias()
@@ -72,7 +72,7 @@ class Decoder(Network):
 
   def setup(self) -> None:
     super().setup()
-    self.decoder = self.make_decoder()
+    self.decoder = self.make_decoder(slots=self.slots)
 
   def reader(self) -> Stack:
     return self.decoder
@@ -118,7 +118,7 @@ class EncoderDecoder(Network):
 
   def setup(self) -> None:
     super().setup()
-    self.encoder, self.decoder = self.make_encoder(), self.make_decoder()
+    self.encoder, self.decoder = self.make_encoder(slots=self.slots), self.make_decoder()
 
   def before_targets(
     self,

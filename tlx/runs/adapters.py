@@ -14,7 +14,9 @@ from tlx.core.cache import local_copy
 from tlx.core.errors import UserError, listing
 from tlx.core.fingerprints import describe, digest
 from tlx.core.types import Params
-from tlx.models.model import Origin, abstract_params
+from tlx.models.model import Origin
+from tlx.runs import records
+from tlx.runs.blueprint import Blueprint
 from tlx.runs.saved import Saved
 from tlx.training.checkpoints import check_format
 
@@ -27,7 +29,9 @@ def write_adapter(folder: Path, record: Mapping[str, Any], trained: Params) -> N
   paths.write_atomically(folder / ADAPTER, safetensors.numpy.save(tensors, metadata))
 
 
-def open_adapter(path: Path, open_model: Callable[[str], Origin], base: str | None = None) -> Saved:
+def open_adapter(
+  path: Path, open_model: Callable[[str], Origin], base: str | None, module: str | None
+) -> Saved:
   """`base` says where its base model is now, if that has moved."""
   try:
     with safetensors.safe_open(copy := local_copy(path), "numpy") as file:
@@ -55,7 +59,8 @@ def open_adapter(path: Path, open_model: Callable[[str], Origin], base: str | No
   def read(abstract: Params) -> Params:
     shapes = selectors.flatten(abstract)
     mesh = next(iter(shapes.values())).sharding.mesh
-    leaves = selectors.flatten(origin.read(abstract_params(origin.architecture, mesh))) | tensors
+    blueprint = Blueprint(origin.architecture, records.from_json(record.get("tuner"), module))
+    leaves = selectors.flatten(blueprint.read_own(origin, mesh)) | tensors
     if missing := shapes.keys() - leaves.keys():
       raise UserError(f"{path} lacks {listing(sorted(missing))}.")
     for name in shapes.keys() & tensors.keys():

@@ -1,5 +1,6 @@
 """Which parameters a run has and which of them train: all that training and use must agree on."""
 
+import collections
 import functools
 from dataclasses import dataclass
 from typing import cast
@@ -11,13 +12,15 @@ from jax.sharding import Mesh
 
 from tlx.core import meshes, selectors, sharding
 from tlx.core.episodes import TEXT, Spec
+from tlx.core.errors import UserError, listing
 from tlx.core.selectors import Selector
 from tlx.core.types import Batch, Params
 from tlx.meta import Base, Method, batching
 from tlx.meta.method import OWN
 from tlx.models import Architecture, Backbone, Execution, backbones
-from tlx.models.model import abstract_params, build_network
+from tlx.models.model import Origin, abstract_params, build_network
 from tlx.tuning import Tuner
+from tlx.tuning.combined import packs
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,15 +45,38 @@ class Blueprint:
 
   def shapes(self, mesh: Mesh) -> Params:
     own = self.own_shapes(mesh)
-    return sharding.placed_like(mesh, jax.eval_shape(self.complete, own, jax.random.key(0)), own)
+    assert self.tuned  # which has checked a tuner's targets, before any are packed
+    every = jax.eval_shape(lambda own: self.complete(self._pack(own), jax.random.key(0)), own)
+    return sharding.placed_like(mesh, every, own)
+
+  def read_own(self, origin: Origin, mesh: Mesh) -> Params:
+    """The network's own parameters as they are held. To be packed, they come a layer at a time."""
+    own = self.own_shapes(mesh)
+    if not (self.tuner and packs(self.tuner)):
+      return origin.read(own)
+    parts: dict[str, Params] = collections.defaultdict(dict)
+    for path, shape in selectors.flatten(own).items():
+      is_apart = origin.in_parts and "/layer_" in path
+      parts["/".join(path.split("/")[:2]) if is_apart else ""][path] = shape
+    held: Params = {}
+    for part in map(selectors.unflatten, parts.values()):
+      shapes = sharding.placed_like(mesh, jax.eval_shape(self._pack, part), own)
+      packed = jax.device_put(self._pack(origin.read(part)), sharding.of(shapes))
+      held = selectors.merge(held, jax.block_until_ready(packed))
+    return held
 
   def random_backbone(self, key: jax.Array) -> Params:
     network = cast(Backbone, self.architecture).build("float32")
     return nn.unbox(network.init(key, self._one_example(), None, None)["params"])
 
-  def complete(self, own: Params, key: jax.Array) -> Params:
-    """All parameters, from the network's own."""
-    return selectors.merge(own, self._tuned(own, key))
+  def complete(self, held: Params, key: jax.Array) -> Params:
+    """All parameters, from the network's own as they are held."""
+    own = self.tuner.unpack(held) if self.tuner else held
+    tuned = self._tuned(own, key)
+    packed = selectors.flatten(own).keys() - selectors.flatten(held).keys()
+    if clash := sorted(packed & selectors.flatten(tuned).keys()):
+      raise UserError(f"Packed weights cannot train: {listing(clash)}. Leave them out of one set.")
+    return selectors.merge(held, tuned)
 
   @functools.cached_property
   def tuned(self) -> list[str]:
@@ -66,10 +92,9 @@ class Blueprint:
     return self.tuner.weights(params) if self.tuner else params
 
   def merged(self, params: Params) -> Params:
-    """The network's own parameters, with the tuner's folded in."""
-    own = selectors.flatten(self.own_shapes(meshes.imagined()))
-    leaves = selectors.flatten(self.tuner.merged(params) if self.tuner else params)
-    return selectors.unflatten({path: leaves[path] for path in own})
+    """What the network reads in use: its own parameters, with the tuner's folded in or beside."""
+    merged = self.tuner.merged(params) if self.tuner else params
+    return {part: merged[part] for part in self.own_shapes(meshes.imagined())}
 
   def base(self, execution: Execution) -> Base:
     assert self.spec
@@ -92,6 +117,9 @@ class Blueprint:
       return backbones.pooled_text(network, weights, batch, key)
     return network.logits_for(weights, batch, key)
 
+  def _pack(self, own: Params) -> Params:
+    return self.tuner.pack(own) if self.tuner else own
+
   @property
   def _pools_text(self) -> bool:
     return self.reads_text and self.spec is not None and self.spec.kind != TEXT
@@ -102,12 +130,16 @@ class Blueprint:
       network = build_network(cast(Architecture, self.architecture), Execution())
       own = {part: own[part] for part in network.reader_parts if part in own}
     tuned = self.tuner.init(own, keys[0]) if self.tuner else {}
+    if self.tuner:
+      tuned = selectors.merge(tuned, selectors.split(own, self.tuner.trains(own))[0])
     if self.trainable or not self.tuner:
       tuned = selectors.merge(tuned, selectors.split(own, self.trainable or "*")[0])
     if self.method:
       base = self.base(Execution())
       tuned |= base.init(keys[1])
       tuned = selectors.merge(tuned, {OWN: self.method.init(base, tuned, keys[2])})
+    if not tuned:
+      raise UserError(f"{type(self.tuner).__name__} trains nothing here. Combine it with another.")
     return tuned
 
   @functools.cached_property

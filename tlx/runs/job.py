@@ -30,6 +30,7 @@ from tlx.runs.opening import open_model, open_tokenizer
 from tlx.runs.run import Run, default_optimizer
 from tlx.runs.saved import make_record
 from tlx.training import GradientLearner, Loop, TrainState, adafactor
+from tlx.training.by_depth import rate_factors
 from tlx.training.checkpoints import Checkpoints, Progress
 from tlx.training.reporting import reporting, summarise
 from tlx.training.stepper import Stepper
@@ -111,6 +112,8 @@ class Job(abc.ABC):
     self.learning_rate = run.learning_rate or self._usual_rate(recipe)
     self.clip_norm = run.clip_norm or recipe.clip_norm
     optimizer = self.optimizer(learning_rate=self._learning_rate)
+    self.abstract_params = self.blueprint.shapes(self.mesh)
+    self._require_origins_tuner()
     self.learner = GradientLearner(
       self.loss,
       optimizer,
@@ -118,8 +121,10 @@ class Job(abc.ABC):
       self.microbatches,
       self.clip_norm,
       apart=self.mesh if apart else None,
+      penalty=run.penalty,
+      new=self.origin.new if self.origin else (),
+      rate_factors=rate_factors(self.abstract_params, self.steps, run.layer_decay, run.unfreezing),
     )
-    self.abstract_params = self.blueprint.shapes(self.mesh)
     shapes = jax.eval_shape(self.learner.init, self.abstract_params)
     self.abstract_state = sharding.placed_like(self.mesh, shapes, self.abstract_params)
     context = Context(jax.random.key(0), shapes.step, shapes.frozen)
@@ -185,15 +190,19 @@ class Job(abc.ABC):
   def first_state(self) -> TrainState:
     _log.info("Weights: %s", self.weights_from)
     own_key, added_key = jax.random.split(jax.random.key(self.run.seed))
+    learnt: Params = {}
     if self.origin:
-      own = self.origin.read(self.blueprint.own_shapes(self.mesh))
+      own = self.blueprint.read_own(self.origin, self.mesh)
+      if added := [path for path in self.origin.added if path in self.blueprint.tuned]:
+        learnt = self.origin.read(selectors.split(self.abstract_params, added)[0])
     else:
       own = jax.jit(self.blueprint.random_backbone)(own_key)
-    state = jax.jit(
-      lambda own, key: self.learner.init(self.blueprint.complete(own, key)),
-      out_shardings=sharding.of(self.abstract_state),
-      donate_argnums=0 if self.origin else (),
-    )(own, added_key)
+
+    def begin(own: Params, learnt: Params, key: jax.Array) -> TrainState:
+      return self.learner.init(selectors.merge(self.blueprint.complete(own, key), learnt))
+
+    shardings, donated = sharding.of(self.abstract_state), 0 if self.origin else ()
+    state = jax.jit(begin, out_shardings=shardings, donate_argnums=donated)(own, learnt, added_key)
     if self.run.keep_best:
       results = self.evaluate(state.params)
       _log.info("Step 0: %s", summarise(results))
@@ -233,7 +242,19 @@ class Job(abc.ABC):
     run = self.run
     if inspect.unwrap(self.optimizer) is adafactor:
       return _ADAFACTOR_RATE
-    return recipe.new_rate if run.tuner or run.architecture or run.from_scratch else recipe.rate
+    if run.architecture or run.from_scratch:
+      return recipe.new_rate
+    return run.tuner.rate(recipe) if run.tuner else recipe.rate
+
+  def _require_origins_tuner(self) -> None:
+    """What could not be folded into the starting model must go on training, or it would be lost."""
+    if (
+      self.origin and self.origin.tuner and describe(self.origin.tuner) != describe(self.run.tuner)
+    ):
+      raise UserError(
+        f"{self.origin.name} has additions that cannot be merged, so a run from it must train them "
+        f"further. Give it the same tuner: {self.origin.tuner}."
+      )
 
   def _learning_rate(self, step: jax.Array) -> jax.Array:
     return self.learning_rate * self.run.schedule(step, self.steps)

@@ -39,7 +39,7 @@ class MetaJob(Job):
     if self.origin:
       if isinstance(run.data, TaskEpisodes):
         posing.require_suited(self.origin, as_mixture(run.data.tasks).tasks)
-        self.origin = posing.without_head(self.origin, run.seed)
+        self.origin = posing.without_head(self.origin, run.seed, run.tuner)
       lengths = posing.lengths_for(
         run, self.origin.architecture, isinstance(run.data, TaskEpisodes)
       )

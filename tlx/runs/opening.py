@@ -19,7 +19,7 @@ def open_saved(name: str, base: Place | None = None, module: str | None = None) 
   if base and not path.is_file():
     raise UserError(f"--base goes with an adapter file, and {name} is not one.")
   saved = (
-    open_adapter(path, open_model, paths.name_of(base) if base else None)
+    open_adapter(path, open_model, paths.name_of(base) if base else None, module)
     if path.is_file()
     else RunFolder(path).saved()
   )

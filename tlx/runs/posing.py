@@ -18,6 +18,7 @@ from tlx.models import Architecture, Head, family
 from tlx.models.model import Origin
 from tlx.objectives import MaskedLM
 from tlx.runs.run import Run
+from tlx.tuning import Tuner
 
 GENERATE = "generate"
 HEADS = (GENERATE, *FORMATS)
@@ -34,7 +35,7 @@ def pose(run: Run, origin: Origin, mixture: Mixture) -> tuple[Origin, Mixture]:
     if not (others or task.objective):
       labels = f"labels ({len(task.labels)}: {listing(task.labels)})" if task.labels else "text"
       _log.info("Head: %s, %s. Targets are %s", kind, reason, labels)
-    return without_head(origin, run.seed), mixture
+    return without_head(origin, run.seed, run.tuner), mixture
   if others or task.objective:
     raise UserError(
       f"The head {kind!r} trains on one task with answers, not a mixture or a corpus."
@@ -69,13 +70,12 @@ def for_head(task: Task, kind: str) -> Task:
   return task
 
 
-def without_head(origin: Origin, seed: int) -> Origin:
-  if origin.architecture.head is None:
-    return origin
-  origin = origin.with_head(None, seed)
+def without_head(origin: Origin, seed: int, tuner: Tuner | None = None) -> Origin:
+  if origin.architecture.head:
+    origin = origin.with_head(None, seed)
   if origin.new:
     _log.warning("The model lacks these, which start at random: %s", listing(origin.new))
-  return origin
+  return origin.untied() if tuner and tuner.unties_head else origin
 
 
 def require_suited(origin: Origin, tasks: Sequence[Task]) -> None:

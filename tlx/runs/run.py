@@ -33,7 +33,8 @@ _NOT_FOR_EPISODES = (
   "head",
   "frozen_features",
 )
-_NOT_FOR_FROZEN = ("tuner", "trainable", "steps", "epochs", "learning_rate", "loss", "eval_every")
+_NOT_FOR_FROZEN = ["tuner", "trainable", "steps", "epochs", "learning_rate", "loss", "eval_every"]
+_NOT_FOR_FROZEN += ["unfreezing", "layer_decay", "penalty"]
 _ONLY_FOR_EPISODES = ("method", "network", "transductive")
 _NOT_FOR_ARRAYS = ["model", "from_scratch", "architecture", "input_length", "target_length"]
 _NOT_FOR_ARRAYS += ["dropout", "remat", "scan_layers"]
@@ -66,6 +67,9 @@ class Run:
   frozen_features: training.LinearFit | None = field(default=None, kw_only=True)
   tuner: Tuner | None = None
   trainable: Selector | None = None
+  unfreezing: training.Unfreezing | None = field(default=None, kw_only=True)
+  layer_decay: float | None = field(default=None, kw_only=True)
+  penalty: training.Penalty | None = field(default=None, kw_only=True)
   method: Method | None = None
   transductive: bool = False
 
@@ -115,7 +119,9 @@ class Run:
     require_at_least(2, target_length=self.target_length)
     require_seed(self.seed)
     require_positive(epochs=self.epochs, learning_rate=self.learning_rate, clip_norm=self.clip_norm)
-    require_positive(peak_teraflops=self.peak_teraflops)
+    require_positive(peak_teraflops=self.peak_teraflops, layer_decay=self.layer_decay)
+    if self.layer_decay and self.layer_decay > 1:
+      raise UserError(f"layer_decay multiplies the rate. Did you mean {1 / self.layer_decay:.3f}?")
     self._refuse_settings_of_other_kinds()
     if self.trainable is not None and not self.trainable:
       raise UserError("trainable selects nothing. Give at least one pattern.")

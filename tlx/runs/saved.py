@@ -3,16 +3,17 @@
 import dataclasses
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
 import jax
+from jax.sharding import Mesh
 
-from tlx.core import sharding
+from tlx.core import meshes, selectors, sharding
 from tlx.core.episodes import Spec
 from tlx.core.errors import UserError
 from tlx.core.types import Params
-from tlx.models import Architecture, Head, Tokenizer, Usage, configs
-from tlx.models.model import Origin
+from tlx.models import Architecture, Execution, Head, Model, Tokenizer, Usage, configs
+from tlx.models.model import Origin, as_arrays, unmergeable
 from tlx.runs import records
 from tlx.runs.blueprint import Blueprint
 from tlx.training.checkpoints import FORMAT_VERSION
@@ -58,21 +59,48 @@ class Saved:
     settings = {name: records.from_json(self.record.get(name), self.module) for name in _SETTINGS}
     return Blueprint(self._architecture(), spec=self._spec, **settings)
 
+  def model(self, mesh: Mesh, execution: Execution) -> Model:
+    """The text model for use, with its tuner and no readout or method."""
+    origin, blueprint = self.origin(), self._tuned_model()
+    if not blueprint.tuner:
+      return origin.load(mesh, execution)
+    shapes = blueprint.shapes(mesh)
+    like = sharding.placed_like(mesh, jax.eval_shape(blueprint.merged, shapes), shapes)
+    params = jax.jit(blueprint.merged, out_shardings=sharding.of(like))(self.read(shapes))
+    return origin.with_params(params, mesh, execution)
+
   def origin(self) -> Origin:
-    """The text model alone, with a tuner's parameters folded in, and no readout or method."""
+    """The same to train from. Its tuner is folded into its own parameters, if that can be done."""
     if self.tokenizer is None or "support" in self.record:
       what = "an adapted classifier" if self.tokenizer else "a network over arrays"
       raise UserError(f"{self.name} holds {what}, and only a text model can be used for this.")
-    architecture, tuner = self._architecture(), self.record.get("tuner")
-    blueprint = Blueprint(architecture, records.from_json(tuner, self.module), spec=self._spec)
+    blueprint = self._tuned_model()
+    architecture, tuner = cast(Architecture, blueprint.architecture), blueprint.tuner
+    origin = Origin(
+      self.name, architecture, self.tokenizer, self.read, self.fingerprint, self.usage
+    )
+    if not tuner:
+      return origin
+    is_kept = unmergeable(jax.eval_shape(blueprint.merged, blueprint.shapes(meshes.imagined())))
 
     def read(abstract: Params) -> Params:
-      if not tuner:
-        return self.read(abstract)
-      params = self.read(blueprint.shapes(jax.tree.leaves(abstract)[0].sharding.mesh))
-      return jax.jit(blueprint.merged, out_shardings=sharding.of(abstract))(params)
+      def wanted(params: Params) -> Params:
+        every = tuner.unpack(params) if is_kept else as_arrays(blueprint.merged(params))
+        return selectors.split(every, list(selectors.flatten(abstract)))[0]
 
-    return Origin(self.name, architecture, self.tokenizer, read, self.fingerprint, self.usage)
+      params = self.read(blueprint.shapes(jax.tree.leaves(abstract)[0].sharding.mesh))
+      return jax.jit(wanted, out_shardings=sharding.of(abstract))(params)
+
+    if not is_kept:
+      return dataclasses.replace(origin, read=read)
+    own = selectors.flatten(blueprint.own_shapes(meshes.imagined()))
+    added = tuple(path for path in blueprint.tuned if path not in own)
+    return dataclasses.replace(origin, read=read, tuner=tuner, added=added)
+
+  def _tuned_model(self) -> Blueprint:
+    tuner = records.from_json(self.record.get("tuner"), self.module)
+    # `trainable` adds no parameter, and is here since a tuner that only packs trains nothing.
+    return Blueprint(self._architecture(), tuner, self.record.get("trainable"), spec=self._spec)
 
   @property
   def _spec(self) -> Spec | None:

@@ -1,6 +1,7 @@
 """Trains a text model on a task or a mixture."""
 
 import dataclasses
+import functools
 import inspect
 import logging
 import math
@@ -17,12 +18,12 @@ from tlx.core.selectors import Selector
 from tlx.core.types import Batch, Context, LossOutput, Params
 from tlx.data import Batches, Lengths, Mixture, Task
 from tlx.data.mixtures import as_mixture
-from tlx.data.packing import real_tokens
+from tlx.data.packing import real_tokens, with_slots
 from tlx.data.splits import open_splits
 from tlx.evaluation import HeadEvaluator, SplitEvaluator, by_task
 from tlx.models import Execution, Model, Usage
 from tlx.models.heads import HEAD_PARTS
-from tlx.models.model import Origin, abstract_params, build_network
+from tlx.models.model import Origin, abstract_params, build_network, has_prompt
 from tlx.runs import posing
 from tlx.runs.blueprint import Blueprint
 from tlx.runs.job import Job, find_origin
@@ -76,14 +77,16 @@ class TextJob(Job):
     self.assemble(self.blueprint.tuned)
 
   def batch(self, step: int, rows: np.ndarray | None = None) -> Batch:
-    return self.batches(step, rows)
+    batch = self.batches(step, rows)
+    return self._with_slots(batch, at_least=self._usual_slots) if self._usual_slots else batch
 
   def widest_row(self) -> Batch:
     inputs, targets = self.batches.packer.ladder[-1]
+    row = super().widest_row()
     return {
-      name: placing.pad_to(row[:, :0], (1, inputs if name.startswith("input") else targets))
-      for name, row in super().widest_row().items()
-    }
+      name: placing.pad_to(array[:, :0], (1, inputs if name.startswith("input") else targets))
+      for name, array in row.items()
+    } | {"slots": row["slots"]}
 
   def count(self, batch: Batch) -> Any:
     return (
@@ -115,6 +118,16 @@ class TextJob(Job):
         "Batches have %d rows, padded to split %d ways. Set Run.rows to a multiple of that.",
         *(self.rows, parts),
       )
+
+  def _with_slots(self, batch: Batch, at_least: int = 1) -> Batch:
+    return with_slots(batch, self.origin.architecture.kind == "choose", at_least)
+
+  @functools.cached_property
+  def _usual_slots(self) -> int | None:
+    """For a learnt prompt: enough for most batches, so that few shapes are compiled."""
+    if not has_prompt(self.abstract_params):
+      return None
+    return max(self._with_slots(self.batches(step))["slots"].shape[1] for step in range(16))
 
   def _fitting_lengths(self) -> Lengths:
     is_text = all(task.objective for task in self.mixture.tasks)

@@ -1,5 +1,6 @@
 """The learner, which is all that the train loop sees of a method."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol, cast
 
@@ -11,6 +12,8 @@ from jax.sharding import Mesh, PartitionSpec
 from tlx.core import selectors, sharding
 from tlx.core.precision import sum_of_squares
 from tlx.core.types import Batch, Context, Loss, Mean, Params
+from tlx.training.by_depth import RateFactors
+from tlx.training.penalties import Penalty
 
 Metrics = dict[str, Mean]
 
@@ -21,6 +24,7 @@ class TrainState(NamedTuple):
   frozen: Params
   optimizer: optax.OptState
   model_state: Any = None
+  penalty: Any = None
 
   @property
   def params(self) -> Params:
@@ -46,21 +50,32 @@ class GradientLearner:
   clip_norm: float | None = None
   model_state: Any = None
   apart: Mesh | None = None  # whose devices each sum their own rows alone, and meet once a step
+  penalty: Penalty | None = None
+  new: Collection[str] = ()  # the parameters that no earlier training has set
+  rate_factors: RateFactors | None = None
 
   def init(self, params: Params) -> TrainState:
     trainable, frozen = selectors.split(params, self.trainable)
     optimizer = self.optimizer.init(trainable)
-    return TrainState(jnp.int32(0), trainable, frozen, optimizer, self.model_state)
+    penalty = self.penalty.init(trainable, self.new) if self.penalty else None
+    return TrainState(jnp.int32(0), trainable, frozen, optimizer, self.model_state, penalty)
 
   def step(self, state: TrainState, batch: Batch, key: jax.Array) -> tuple[TrainState, Metrics]:
     grads, metrics, model_state = self.gradients(state, batch, key)
+    if self.penalty:
+      cost, pull = jax.value_and_grad(self.penalty)(state.trainable, state.penalty)
+      grads, metrics["penalty"] = optax.tree.add(grads, pull), Mean(cost, jnp.ones(()))
     norm = jnp.sqrt(sum(map(sum_of_squares, jax.tree.leaves(grads))))
     if self.clip_norm:
       grads = optax.tree.scale(self.clip_norm / jnp.maximum(norm, self.clip_norm), grads)
     updates, optimizer = self.optimizer.update(grads, state.optimizer, state.trainable)
+    if self.rate_factors:
+      factors, leaves = self.rate_factors(state.step), selectors.flatten(cast(Params, updates))
+      updates = selectors.unflatten({path: leaves[path] * factors[path] for path in leaves})
     trainable = cast(Params, optax.apply_updates(state.trainable, updates))
     metrics["gradient_norm"] = Mean(norm, jnp.ones(()))
-    return TrainState(state.step + 1, trainable, state.frozen, optimizer, model_state), metrics
+    changes = {"trainable": trainable, "optimizer": optimizer, "model_state": model_state}
+    return state._replace(step=state.step + 1, **changes), metrics
 
   def gradients(
     self, state: TrainState, batch: Batch, key: jax.Array | None

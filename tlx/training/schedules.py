@@ -27,6 +27,15 @@ def cosine_decay(
   return constant(step, steps, warmup_steps=warmup) * falling
 
 
+def slanted_triangular(
+  step: jax.Array, steps: int, *, rising_share: float = 0.1, ratio: float = 32.0
+) -> jax.Array:
+  """Up from 1 / `ratio` and back down to it. Howard and Ruder 2018, arXiv:1801.06146."""
+  cut = max(int(rising_share * steps), 1)
+  height = jnp.where(step < cut, step / cut, 1 - (step - cut) / max(steps - cut, 1))
+  return (1 + height * (ratio - 1)) / ratio
+
+
 def inverse_sqrt(step: jax.Array, steps: int, *, flat_steps: int = 10_000) -> jax.Array:
   """With a peak of 0.01, this is T5's 1 / √max(step, 10⁴)."""
   return jnp.sqrt(flat_steps / jnp.maximum(step, flat_steps))

@@ -1,37 +1,40 @@
 """Low-rank adaptation. Hu et al. 2021, arXiv:2106.09685."""
 
-import zlib
-from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 
 from tlx.core import selectors
-from tlx.core.checks import check_fields, require_at_least, require_positive
-from tlx.core.errors import UserError, listing
+from tlx.core.checks import require_at_least, require_positive
 from tlx.core.precision import matmul
 from tlx.core.selectors import Selector
 from tlx.core.types import Params
+from tlx.layers.additions import dense, project
+from tlx.tuning.gates import Gateable
+from tlx.tuning.tuner import Tuner, kernels, key_for, rewritten, uniform, without
 
 
-class _LowRank(NamedTuple):
+class LowRank(Gateable):
   """W + AB, applied without being formed, so that W needs no gradient."""
 
-  kernel: jax.Array
+  kernel: Any
   a: jax.Array
   b: jax.Array
 
   def project(self, x: jax.Array, dtype: str) -> jax.Array:
-    return matmul(x, self.kernel, dtype) + matmul(matmul(x, self.a, dtype), self.b, dtype)
+    narrow = matmul(x, self.a, dtype) * self.opening(x)
+    return project(self.kernel, x, dtype) + matmul(narrow, self.b, dtype)
 
-  def merged(self) -> jax.Array:
-    return self.kernel + matmul(self.a, self.b, "float32")
+  def dense(self) -> jax.Array | None:
+    if self.gate is not None or (kernel := dense(self.kernel)) is None:
+      return None
+    return kernel + matmul(self.a, self.b, "float32")
 
 
 @dataclass(frozen=True)
-class LoRA:
+class LoRA(Tuner):
   """W + (alpha / rank) · AB for each kernel in `targets`, with A and B beside it as `lora_a` and
   `lora_b`. B starts at zero, and A as in PEFT: uniform within ±1/√fan-in."""
 
@@ -40,31 +43,27 @@ class LoRA:
   targets: Selector = ("*/query/kernel", "*/value/kernel")
 
   def __post_init__(self) -> None:
-    check_fields(self)
+    super().__post_init__()
     require_at_least(1, rank=self.rank, targets=len(self.targets))
     require_positive(alpha=self.alpha)
 
   def init(self, params: Params, key: jax.Array) -> Params:
-    kernels = selectors.flatten(selectors.split(params, self.targets)[0])
-    if others := [path for path in kernels if not path.endswith("/kernel")]:
-      raise UserError(f"LoRA.targets must select only kernels, and selects {listing(others)}.")
     added: Params = {}
-    for path, kernel in kernels.items():
-      (fan_in, fan_out), layer = kernel.shape, path.removesuffix("kernel")
-      own_key, bound = jax.random.fold_in(key, zlib.crc32(path.encode())), fan_in**-0.5
-      a = jax.random.uniform(own_key, (fan_in, self.rank), kernel.dtype, -bound, bound)
-      added |= {f"{layer}lora_a": a, f"{layer}lora_b": jnp.zeros((self.rank, fan_out), a.dtype)}
+    for path, kernel in kernels(params, self.targets, self).items():
+      a = uniform(key_for(key, f"{path}/kernel"), (len(kernel), self.rank), kernel.dtype)
+      added[path] = {"lora_a": a, "lora_b": jnp.zeros((self.rank, kernel.shape[1]), a.dtype)}
     return selectors.unflatten(added)
 
   def weights(self, params: Params) -> Params:
-    return self._replace_kernels(params, lambda kernel: kernel)
+    return rewritten(params, "lora_a", self._wrapped)
 
   def merged(self, params: Params) -> Params:
-    return self._replace_kernels(params, _LowRank.merged)
+    def fold(own: Params) -> Params:
+      wrapped, is_plain = self._wrapped(own), hasattr(own["kernel"], "shape")
+      return wrapped | {"kernel": wrapped["kernel"].dense()} if is_plain else wrapped
 
-  def _replace_kernels(self, params: Params, finish: Callable[[_LowRank], Any]) -> Params:
-    leaves = selectors.flatten(params)
-    for layer in [path.removesuffix("lora_a") for path in leaves if path.endswith("/lora_a")]:
-      a, b = leaves.pop(f"{layer}lora_a"), leaves.pop(f"{layer}lora_b") * (self.alpha / self.rank)
-      leaves[f"{layer}kernel"] = finish(_LowRank(leaves[f"{layer}kernel"], a, b))
-    return selectors.unflatten(leaves)
+    return rewritten(params, "lora_a", fold)
+
+  def _wrapped(self, own: Params) -> Params:
+    a, b = own["lora_a"], own["lora_b"] * (self.alpha / self.rank)
+    return without(own, "lora_a", "lora_b") | {"kernel": LowRank(own["kernel"], a, b)}

@@ -1,0 +1,62 @@
+"""The places where a tuner's additions enter a layer. Each is a pytree among its parameters.
+
+| Where | What it must have |
+|---|---|
+| In place of a `kernel` | `project(x, dtype)`, and `dense()` if one matrix can do the same |
+| Within `attention`, `cross_attention` or `mlp` | `adjust(x, y, dtype)`: a new output y for x |
+| As an attention's `prefix` | `offer(x)`: keys [P, D], values [P, D] and a gate [B, L, 1] |
+| As a stack's `prompt` | Nothing: it is an array [P, D] |
+"""
+
+from typing import Any, NamedTuple
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+
+from tlx.core.precision import matmul
+from tlx.layers.segments import segment_mask, take_columns
+
+
+def project(kernel: Any, x_ND: jax.Array, dtype: str) -> jax.Array:
+  return kernel.project(x_ND, dtype) if hasattr(kernel, "project") else matmul(x_ND, kernel, dtype)
+
+
+def dense(leaf: Any) -> Any:
+  """A parameter as one array, or None if it cannot be."""
+  return leaf if hasattr(leaf, "shape") else leaf.dense() if hasattr(leaf, "dense") else None
+
+
+def adjusted(block: nn.Module, part: str, x: jax.Array, y: jax.Array, dtype: str) -> jax.Array:
+  """The output `y` that a part of the block gave for `x`, after each of its adapters."""
+  for _, addition in sorted(block.get_variable("params", part, {}).items()):
+    if hasattr(addition, "adjust"):
+      y = addition.adjust(x, y, dtype)
+  return y
+
+
+class Prompted(NamedTuple):
+  x_BMD: jax.Array
+  segments_BM: jax.Array
+  own_BL: jax.Array  # the columns to which the tokens have moved
+
+
+def prompted(
+  x_BLD: jax.Array, segments_BL: jax.Array, prompt_PD: jax.Array, slots: int
+) -> Prompted:
+  """With a copy of the prompt just before each of the `slots` examples that a row may hold.
+
+  Examples cannot share one, since in an encoder a prompt's states depend on its example.
+  """
+  (rows, length), size = segments_BL.shape, len(prompt_PD)
+  numbers_BS = jnp.broadcast_to(jnp.arange(1, slots + 1), (rows, slots))
+  owns_BSL = segment_mask(numbers_BS, segments_BL)
+  starts_BS = jnp.where(owns_BSL.any(axis=-1), owns_BSL.argmax(axis=-1), length)
+  columns_BL = jnp.broadcast_to(jnp.arange(length), (rows, length))
+  order_BM = jnp.argsort(jnp.hstack([starts_BS.repeat(size, axis=1), columns_BL]), stable=True)
+  # An example with no slot must not pass for one that was prompted.
+  x_BLD += jnp.where(segments_BL > slots, jnp.nan, 0)[..., None]
+  x_BMD = jnp.hstack([jnp.tile(prompt_PD, (rows, slots, 1)), x_BLD])
+  segments_BM = jnp.hstack([numbers_BS.repeat(size, axis=1), segments_BL])
+  own_BL = jnp.argsort(order_BM)[:, slots * size :]
+  return Prompted(take_columns(x_BMD, order_BM), take_columns(segments_BM, order_BM), own_BL)

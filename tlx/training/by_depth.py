@@ -1,0 +1,57 @@
+"""Rates that depend on how deep a parameter lies: discriminative rates and gradual unfreezing."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from tlx.core import selectors
+from tlx.core.checks import check_fields, require_at_least
+from tlx.core.depths import depths
+from tlx.core.selectors import Selector
+from tlx.core.types import Params
+
+RateFactors = Callable[[jax.Array], Mapping[str, Any]]
+"""From a step to what each path's update is multiplied by."""
+
+
+@dataclass(frozen=True)
+class Unfreezing:
+  """Trains the `first` layers from the top of each stack, and one more after `every` steps.
+
+  By default the stages share the run equally. What is above the layers trains throughout, and so
+  does `always`. The defaults are those of Raffel et al. 2020; Howard and Ruder 2018 begin with no
+  layer and end with the embeddings.
+  """
+
+  first: int = 1
+  every: int | None = None
+  always: Selector = "*embedding/*"
+
+  def __post_init__(self) -> None:
+    check_fields(self)
+    require_at_least(0, first=self.first)
+    require_at_least(1, every=self.every)
+
+  def starts(self, params: Params, steps: int) -> dict[str, int]:
+    """The step, counted from 0, at which each parameter begins to train."""
+    is_always = selectors.flatten(selectors.select(params, self.always))
+    stages = {
+      path: 0 if is_always[path] else max(depth - self.first, 0)
+      for path, depth in depths(params).items()
+    }
+    every = self.every or steps / (max(stages.values()) + 1)
+    return {path: int(stage * every) for path, stage in stages.items()}
+
+
+def rate_factors(
+  params: Params, steps: int, layer_decay: float | None, unfreezing: Unfreezing | None
+) -> RateFactors | None:
+  """`layer_decay` multiplies the rate once more at each depth."""
+  if not (layer_decay or unfreezing):
+    return None
+  shares = {path: (layer_decay or 1.0) ** depth for path, depth in depths(params).items()}
+  starts = unfreezing.starts(params, steps) if unfreezing else dict.fromkeys(shares, 0)
+  return lambda step: {path: jnp.where(step >= starts[path], shares[path], 0.0) for path in shares}
