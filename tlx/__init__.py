@@ -12,6 +12,7 @@ if TYPE_CHECKING:
 
 __all__ = [  # noqa: F405
   "adapt",
+  "compare",
   "embed",
   "embed_file",
   "eval",

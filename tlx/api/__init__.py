@@ -1,6 +1,7 @@
 """What `import tlx` offers. Each command is one of these functions."""
 
 from tlx.api.adapting import adapt
+from tlx.api.comparing import compare
 from tlx.api.embedding import embed, embed_file
 from tlx.api.evaluating import eval
 from tlx.api.loading import export, load
@@ -11,6 +12,7 @@ from tlx.core.hosts import join
 __all__ = [
   "Result",
   "adapt",
+  "compare",
   "embed",
   "embed_file",
   "eval",

@@ -2,9 +2,11 @@
 
 import contextlib
 import dataclasses
+import functools
 import logging
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
+from typing import Any
 
 from jax.sharding import Mesh
 
@@ -13,11 +15,12 @@ from tlx.core import hosts, meshes, paths
 from tlx.core.cache import keep_compiled_programs
 from tlx.core.checks import require_at_least
 from tlx.core.episodes import TEXT
-from tlx.core.errors import UserError
+from tlx.core.errors import UserError, listing
 from tlx.core.precision import resolve_dtype
 from tlx.core.types import Place
 from tlx.models import Execution, Model, configs, huggingface
-from tlx.runs import Run
+from tlx.models.model import as_arrays, unmergeable
+from tlx.runs import Run, peft
 from tlx.runs.few_shot import FewShotModel
 from tlx.runs.folder import refuse_unless_empty
 from tlx.runs.opening import open_model, open_saved
@@ -47,7 +50,7 @@ def load(
   Args:
     abstain: lets a reader of questions answer "", as those trained on SQuAD 2.0 should.
     module: is imported for a run that was trained with classes of the user's own.
-    base: is the model that an adapter file was trained on, if it has moved.
+    base: is the model that an adapter was trained on, if it has moved.
   """
   hosts.join()
   keep_compiled_programs()
@@ -69,7 +72,7 @@ def load(
     _log.info("Weights: %s", saved.name)
     loaded = saved.model(devices, execution(devices))
   else:
-    origin = open_model(paths.name_of(model))
+    origin = open_model(paths.name_of(model), base=base)
     _log.info("Weights: %s", origin.name)
     loaded = origin.load(devices, execution(devices))
   architecture = loaded.architecture if isinstance(loaded, Model) else loaded.blueprint.architecture
@@ -83,34 +86,70 @@ def load(
   )
 
 
-def export(model: Usable, folder: Place, *, shard_bytes: int = 5 * 10**9) -> Path:
-  """Writes safetensors, a config and the tokenizer, for `transformers` to load."""
+def export(
+  model: Usable,
+  folder: Place,
+  *,
+  adapter: bool = False,
+  shard_bytes: int = 5 * 10**9,
+  **loading: Any,
+) -> Path:
+  """Writes safetensors, a config and the tokenizer, for `transformers` to load.
+
+  With `adapter`, it writes only a run's LoRA and head, for `peft`. `loading` goes to `load`.
+  """
   hosts.join()
   folder = paths.as_path(folder)
   advice = "Choose a new or empty folder to export to."
   hosts.on_leader("folder", lambda: refuse_unless_empty(folder, advice))
-  model = loaded(model)
-  if isinstance(model, FewShotModel):
-    model = model.text_model()
-    _log.warning("Only the meta-trained weights are exported, without the readout or the method")
-  configs.write(
-    model.architecture, model.usage.labels
-  )  # which may refuse, before any folder is made
+  # Each may refuse, before any folder is made.
+  write = _adapter_writer(model, **loading) if adapter else _writer(model, shard_bytes, **loading)
 
   def prepare() -> str:
     for leftover in paths.names_in(folder):
       if leftover.endswith(paths.PARTIAL):
         paths.remove(folder / leftover)
-    return str(stack.enter_context(paths.staging(folder, last="config.json")))
+    last = peft.CONFIG if adapter else "config.json"
+    return str(stack.enter_context(paths.staging(folder, last=last)))
 
   with contextlib.ExitStack() as stack:
-    huggingface.export(model, Path(hosts.on_leader("folder", prepare)), shard_bytes)
+    write(Path(hosts.on_leader("folder", prepare)))
     hosts.on_leader("folder", stack.close)
   return folder
 
 
-def loaded(model: Usable) -> Model | FewShotModel:
-  model = model if isinstance(model, Model | FewShotModel) else load(model)
+def _writer(model: Usable, shard_bytes: int, **loading: Any) -> Callable[[Path], None]:
+  model = loaded(model, **loading)
+  if isinstance(model, FewShotModel):
+    model = model.text_model()
+    _log.warning("Only the meta-trained weights are exported, without the readout or the method")
+  if added := unmergeable(model.params):
+    raise UserError(
+      f"transformers has no place for what this model's tuner added: {listing(added, 2)}. Use the "
+      "run in tlx, or share its adapter.safetensors."
+    )
+  configs.write(model.architecture, model.usage.labels)
+  plain = model.with_params(as_arrays(model.params))
+  return functools.partial(huggingface.export, plain, shard_bytes=shard_bytes)
+
+
+def _adapter_writer(
+  run: Usable, mesh: Mapping[str, int] | None = None, **opening: Any
+) -> Callable[[Path], None]:
+  is_place = not isinstance(run, Model | FewShotModel)
+  if not (saved := is_place and open_saved(paths.name_of(run), **opening)):
+    raise UserError("An adapter is exported from a run's folder or its adapter file. Give one.")
+  documents = peft.documents(saved, meshes.make_mesh(mesh))
+
+  def write(folder: Path) -> None:
+    for name, content in documents.items() if hosts.is_leader() else ():
+      (folder / name).write_bytes(content)
+
+  return write
+
+
+def loaded(model: Usable, **loading: Any) -> Model | FewShotModel:
+  model = model if isinstance(model, Model | FewShotModel) else load(model, **loading)
   return (
     model.text_model()
     if isinstance(model, FewShotModel) and model.base.spec.kind == TEXT

@@ -42,6 +42,11 @@ def _run(command: str, options: dict[str, Any]) -> None:
 
   from tlx.core import hosts
 
+  if command == "compare":  # whose runs each need the devices for themselves
+    from tlx.api import compare
+
+    print(compare(**options))
+    return
   if command != "plan":
     hosts.join(*(options.pop(name, None) for name in ("coordinator", "processes", "process_id")))
   if _is_one_of_many():  # the libraries that link devices print to standard output
@@ -71,7 +76,7 @@ def _results(command: str, options: dict[str, Any]) -> Iterator[object]:
 
   if "module" in options:
     sys.path.append(str(Path.cwd()))
-  if command in ("predict", "fill", "embed", "eval", "export"):
+  if command in ("predict", "fill", "embed", "eval"):
     names = {"dtype", "mesh", "input_length", "abstain", "base", "module"} & options.keys()
     loading = {name: options.pop(name) for name in names}
     if "task" in options and "module" in loading:

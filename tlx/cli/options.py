@@ -4,9 +4,14 @@ import argparse
 import importlib.metadata
 from typing import NoReturn
 
-_MODEL = "a Hugging Face hub name or folder, a T5X checkpoint, a run folder or an adapter file"
+_MODEL = "a Hugging Face hub name or folder, a T5X checkpoint, a run folder or an adapter"
 _TABLE = "CSV, TSV, JSON Lines or Parquet, plain or gzipped"
 _FILE = f"a table ({_TABLE}), or a CoNLL or SQuAD file"
+_TUNINGS = (
+  "frozen, head, top, bias, lora, qlora, adapter, ffn_adapter, parallel_adapter, compacter, "
+  "prefix, prompt, p_tuning, mam, unipelt, unfreeze, ulmfit or l2sp; several joined by +; or a "
+  "gin file"
+)
 
 
 class _Parser(argparse.ArgumentParser):
@@ -26,22 +31,20 @@ def make_parser() -> argparse.ArgumentParser:
     )
 
   finetune = command("finetune", "teach a model one column of a table, or a CoNLL or SQuAD file")
-  _add_start(finetune)
-  finetune.add_argument("--train", required=True, metavar="FILE", help=_FILE)
-  finetune.add_argument("--eval", metavar="FILE", help="another, to score the result on")
-  _add_columns(finetune, required=False)
-  _add_target(finetune)
-  finetune.add_argument(
-    "--head",
-    metavar="NAME",
-    help="generate, classify, multilabel, regress, tag, qa or choose; by default, picked",
-  )
-  finetune.add_argument(
-    "--tuning",
-    metavar="NAME",
-    help="full (the default), lora, or frozen for a linear head on fixed features",
-  )
+  _add_task(finetune, needs_eval=False)
+  finetune.add_argument("--tuning", metavar="NAME", help=f"full (the default), {_TUNINGS}")
   _add_training(finetune)
+
+  compare = command("compare", "fine-tune in several ways, and compare their scores and costs")
+  _add_task(compare, needs_eval=True)
+  compare.add_argument(
+    "--tuning",
+    action="append",
+    metavar="NAME",
+    help="may be repeated; by default frozen, lora, adapter, prefix and full",
+  )
+  compare.add_argument("--metric", metavar="NAME", help="by default, the task's first")
+  _add_training(compare, seeds=True)
 
   pretrain = command("pretrain", "train a model on plain text")
   _add_start(pretrain)
@@ -67,7 +70,7 @@ def make_parser() -> argparse.ArgumentParser:
   meta.add_argument("--queries", type=int, metavar="Q", help="and to be tested on (up to 5)")
   meta.add_argument("--method", metavar="NAME", help="protonet (the default), maml, fomaml, ...")
   meta.add_argument(
-    "--tuning", metavar="NAME", help="lora (the default, unless --from-scratch) or full"
+    "--tuning", metavar="NAME", help="lora (the default, unless --from-scratch), full, adapter, ..."
   )
   _add_training(meta, episodes=True)
 
@@ -151,6 +154,7 @@ def make_parser() -> argparse.ArgumentParser:
   export = command("export", "write a run as a folder that transformers loads")
   export.add_argument("model", metavar="RUN")
   export.add_argument("folder", metavar="DIR", help="a new or empty folder")
+  export.add_argument("--adapter", action="store_true", help="only its LoRA and head, for peft")
   export.add_argument("--mesh", type=_mesh, metavar="data=2,fsdp=2,model=2")
   _add_loading(export)
 
@@ -182,6 +186,21 @@ def _add_start(parser: argparse.ArgumentParser) -> None:
   parser.add_argument("model", metavar="MODEL", help=_MODEL)
   parser.add_argument(
     "--from-scratch", action="store_true", help="random weights; MODEL may be a size like t5-tiny"
+  )
+
+
+def _add_task(parser: argparse.ArgumentParser, needs_eval: bool) -> None:
+  _add_start(parser)
+  parser.add_argument("--train", required=True, metavar="FILE", help=_FILE)
+  parser.add_argument(
+    "--eval", required=needs_eval, metavar="FILE", help="another, to score the result on"
+  )
+  _add_columns(parser, required=False)
+  _add_target(parser)
+  parser.add_argument(
+    "--head",
+    metavar="NAME",
+    help="generate, classify, multilabel, regress, tag, qa or choose; by default, picked",
   )
 
 
@@ -218,7 +237,7 @@ def _add_loading(parser: argparse.ArgumentParser, also: str = "") -> None:
   parser.add_argument(
     "--import", dest="module", metavar="MODULE", help=f"that has the run's own classes{also}"
   )
-  parser.add_argument("--base", metavar="MODEL", help="an adapter file's base, if it has moved")
+  parser.add_argument("--base", metavar="MODEL", help="an adapter's base, if it has moved")
 
 
 def _add_bindings(parser: argparse.ArgumentParser) -> None:
@@ -227,7 +246,9 @@ def _add_bindings(parser: argparse.ArgumentParser) -> None:
   )
 
 
-def _add_training(parser: argparse.ArgumentParser, episodes: bool = False) -> None:
+def _add_training(
+  parser: argparse.ArgumentParser, episodes: bool = False, seeds: bool = False
+) -> None:
   parser.add_argument("--out", required=True, metavar="RUN", help="the same command resumes here")
   group = parser.add_argument_group("training")
   steps, unit = ("500", "episodes") if episodes else ("3 epochs, at least 100,", "examples")
@@ -237,7 +258,10 @@ def _add_training(parser: argparse.ArgumentParser, episodes: bool = False) -> No
   group.add_argument("--batch-size", type=int, metavar="N", help=f"{unit} in a step")
   group.add_argument("--learning-rate", type=float, metavar="X", help="the schedule's peak")
   group.add_argument("--input-length", type=int, metavar="N", help="tokens kept of an input (512)")
-  group.add_argument("--seed", type=int, metavar="N")
+  if seeds:
+    group.add_argument("--seeds", type=int, metavar="N", help="runs of each tuning (3)")
+  else:
+    group.add_argument("--seed", type=int, metavar="N")
   group.add_argument("--checkpoint-every", type=int, metavar="N", help="steps between saves (500)")
   group.add_argument("--eval-every", type=int, metavar="N", help="steps between evaluations")
   group.add_argument("--keep-best", metavar="METRIC", help="use the step that scores best on this")

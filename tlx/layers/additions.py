@@ -18,6 +18,11 @@ from tlx.core.precision import matmul
 from tlx.layers.segments import segment_mask, take_columns
 
 
+def found(module: nn.Module, name: str) -> Any:
+  """What lies under this name among the module's parameters, or None."""
+  return module.get_variable("params", name)
+
+
 def project(kernel: Any, x_ND: jax.Array, dtype: str) -> jax.Array:
   return kernel.project(x_ND, dtype) if hasattr(kernel, "project") else matmul(x_ND, kernel, dtype)
 
@@ -29,7 +34,7 @@ def dense(leaf: Any) -> Any:
 
 def adjusted(block: nn.Module, part: str, x: jax.Array, y: jax.Array, dtype: str) -> jax.Array:
   """The output `y` that a part of the block gave for `x`, after each of its adapters."""
-  for _, addition in sorted(block.get_variable("params", part, {}).items()):
+  for _, addition in sorted((found(block, part) or {}).items()):
     if hasattr(addition, "adjust"):
       y = addition.adjust(x, y, dtype)
   return y

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from tlx.core.precision import is_cpu, matmul
-from tlx.layers import fused
+from tlx.layers import additions, fused
 from tlx.layers.basic import Dense
 from tlx.layers.dropout import Dropout, Seed, fold
 from tlx.layers.positions import Rotation
@@ -144,7 +144,7 @@ class Attention(nn.Module):
     return attend(queries_BHLK, *source, mask_BLM, bias_HLM).reshape(shape)
 
   def _prefix(self, x_BLD: jax.Array) -> Prefix | None:
-    if (added := self.get_variable("params", "prefix")) is None:
+    if (added := additions.found(self, "prefix")) is None:
       return None
     *vectors, gate_BL1 = added.offer(x_BLD)
     keys, values = (self._by_head(jnp.tile(x_PD, (len(x_BLD), 1, 1))) for x_PD in vectors)

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 
 from tlx.core.precision import matmul
 from tlx.core.sharding import constrain
+from tlx.layers import additions
 from tlx.layers.dropout import Dropout, Seed
 
 ACTIVATIONS = {
@@ -30,10 +31,7 @@ def vector(module: nn.Module, name: str, value: float, size: int, axis: str = "n
 
 
 class Dense(nn.Module):
-  """A projection whose weights start with variance `gain² / fan-in`.
-
-  A tuner may put in the kernel's place any pytree that has `project(x, dtype)`.
-  """
+  """A projection whose weights start with variance `gain² / fan-in`."""
 
   features: int
   axes: tuple[str, str]
@@ -46,7 +44,7 @@ class Dense(nn.Module):
     fan_in = x.shape[-1]
     init = normal(self.gain * fan_in**-0.5, *self.axes)
     rows = constrain(x.reshape(-1, fan_in), "rows", self.axes[0])
-    if hasattr(kernel := self.get_variable("params", "kernel"), "project"):
+    if hasattr(kernel := additions.found(self, "kernel"), "project"):
       y = kernel.project(rows, self.dtype)
     else:
       kernel = self.param("kernel", init, (fan_in, self.features))

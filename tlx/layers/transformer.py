@@ -273,7 +273,7 @@ class Stack(nn.Module):
     )
 
   def _prompted(self, x_BLD: jax.Array, segments_BL: jax.Array) -> tuple[Any, Any, Any]:
-    if (prompt_PD := self.get_variable("params", "prompt")) is None:
+    if (prompt_PD := additions.found(self, "prompt")) is None:
       return x_BLD, segments_BL, None
     return additions.prompted(x_BLD, segments_BL, prompt_PD, self.slots)
 

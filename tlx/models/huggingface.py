@@ -26,10 +26,12 @@ from tlx.core.types import Params
 from tlx.models import configs
 from tlx.models import tokenizer as tokenizer_lib
 from tlx.models.family import BOTH, NO_LIMIT, Architecture, Tensor
+from tlx.models.heads import Head
 from tlx.models.model import Model, Origin
 from tlx.models.usage import Usage
 
 _SINGLE, _INDEX, _USAGE = "model.safetensors", "model.safetensors.index.json", "tlx_usage.json"
+ADAPTER_FILES = ("adapter_config.json", "adapter_model.safetensors", "tlx_adapter.json")
 _LONGEST_INPUT = 2048  # by default, however many positions a model has
 
 
@@ -48,7 +50,7 @@ def locate(name: str, *, weights: bool = True) -> Path:
   if paths.is_remote(name):
     raise UserError(f"There is no model at {name}. Check the path, and your access to it.")
   repository, _, revision = name.partition("@")
-  files = ["config.json", _USAGE, *tokenizer_lib.FILES]
+  files = ["config.json", _USAGE, *tokenizer_lib.FILES, *ADAPTER_FILES]
   files += [_SINGLE, _INDEX, "model-*.safetensors"] if weights else []
   download = functools.partial(
     huggingface_hub.snapshot_download, repository, revision=revision or None, allow_patterns=files
@@ -64,7 +66,7 @@ def locate(name: str, *, weights: bool = True) -> Path:
 
 
 def config_in(folder: Path) -> dict[str, Any]:
-  return _read_json(folder / "config.json") if (folder / "config.json").exists() else {}
+  return read_json(folder / "config.json") if (folder / "config.json").exists() else {}
 
 
 def tokenizer_of(folder: Path) -> tokenizer_lib.Tokenizer:
@@ -85,17 +87,23 @@ def open_folder(folder: Path, name: str) -> Origin:
     tokenizer_of(folder),
     functools.partial(tensors.read_params, architecture),
     lambda: [checksum(path) for path in tensors.files],
-    Usage.from_json(_read_json(folder / _USAGE)) if (folder / _USAGE).exists() else usage,
+    Usage.from_json(read_json(folder / _USAGE)) if (folder / _USAGE).exists() else usage,
     lambda path: path in table and tensors.holds(table[path].name),
     in_parts=True,
   )
 
 
-def _read_json(path: Path) -> Any:
+def read_json(path: Path) -> Any:
   try:
     return json.loads(path.read_bytes())
   except ValueError as error:
     raise UserError(f"{path} is not valid JSON: {error}.") from error
+
+
+def plain_name(name: str, prefixes: Sequence[str]) -> str:
+  """A tensor's, the same under any class and any age of checkpoint."""
+  name = re.sub(f"^({'|'.join(map(re.escape, prefixes))})", "", name)
+  return name.replace("Norm.gamma", "Norm.weight").replace("Norm.beta", "Norm.bias")
 
 
 class _Tensors:
@@ -103,12 +111,12 @@ class _Tensors:
 
   def __init__(self, folder: Path, name: str, prefixes: Sequence[str]) -> None:
     self._folder, self._name = folder, name
-    self._prefix = re.compile(f"^({'|'.join(map(re.escape, prefixes))})")
+    self._plain = functools.partial(plain_name, prefixes=prefixes)
 
   @functools.cached_property
   def files(self) -> list[Path]:
     if (self._folder / _INDEX).exists():
-      shards = set(_read_json(self._folder / _INDEX)["weight_map"].values())
+      shards = set(read_json(self._folder / _INDEX)["weight_map"].values())
       return [self._folder / Path(shard).name for shard in sorted(shards)]
     if not (self._folder / _SINGLE).exists():
       raise UserError(
@@ -116,10 +124,6 @@ class _Tensors:
         "transformers and call save_pretrained to convert it."
       )
     return [self._folder / _SINGLE]
-
-  def _plain(self, name: str) -> str:
-    name = self._prefix.sub("", name)
-    return name.replace("Norm.gamma", "Norm.weight").replace("Norm.beta", "Norm.bias")
 
   @functools.cached_property
   def _places(self) -> dict[str, tuple[Path, str]]:
@@ -214,7 +218,7 @@ def export(model: Model, folder: Path, shard_bytes: int = 5 * 10**9) -> None:
     )
 
   table, parts = architecture.weight_table(), collections.defaultdict(list)
-  params = selectors.flatten(_in_own_units(model))
+  params = selectors.flatten(in_own_units(model.params, architecture.head))
   for path in sorted(params, key=lambda path: table[path].part):
     for name in (table[path].name, *table[path].unread):
       parts[name].append(path)
@@ -241,15 +245,14 @@ def export(model: Model, folder: Path, shard_bytes: int = 5 * 10**9) -> None:
     (folder / file).write_text(json.dumps(document, indent=2) + "\n", encoding="utf-8")
 
 
-def _in_own_units(model: Model) -> Params:
+def in_own_units(params: Params, head: Head | None) -> Params:
   """The parameters, with a regression's shift and scale folded into its classifier."""
-  head = model.architecture.head
   if head is None or head.kind != "regress":
-    return model.params
-  classifier = {name: leaf * head.scale for name, leaf in model.params["classifier"].items()}
+    return params
+  classifier = {name: leaf * head.scale for name, leaf in params["classifier"].items()}
   if head.shift:
     classifier["bias"] += head.shift
-  return model.params | {"classifier": classifier}
+  return params | {"classifier": classifier}
 
 
 def _group_by_size(sizes: Mapping[str, int], limit: int) -> Iterator[list[str]]:

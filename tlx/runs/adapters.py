@@ -73,6 +73,7 @@ def open_adapter(
     origin.tokenizer,
     read,
     lambda: [metadata["tlx_digest"], wanted["fingerprint"]],
+    module,
   )
 
 

@@ -8,6 +8,7 @@ from tlx.core.errors import UserError
 from tlx.core.types import Place
 from tlx.models import Architecture, Tokenizer, configs, huggingface, t5x
 from tlx.models.model import Origin
+from tlx.runs import peft
 from tlx.runs.adapters import open_adapter
 from tlx.runs.folder import RunFolder
 from tlx.runs.saved import Saved
@@ -16,29 +17,30 @@ from tlx.runs.saved import Saved
 def open_saved(name: str, base: Place | None = None, module: str | None = None) -> Saved | None:
   """A run folder or an adapter file, if `name` is one."""
   path = paths.as_path(name)
-  if base and not path.is_file():
-    raise UserError(f"--base goes with an adapter file, and {name} is not one.")
-  saved = (
-    open_adapter(path, open_model, paths.name_of(base) if base else None, module)
-    if path.is_file()
-    else RunFolder(path).saved()
-  )
+  if path.is_file():
+    return open_adapter(path, open_model, paths.name_of(base) if base else None, module)
+  if saved := RunFolder(path).saved():
+    _refuse_base(name, base)
   return saved and dataclasses.replace(saved, module=module)
 
 
-def open_model(name: str, *, weights: bool = True) -> Origin:
-  """A hub name, a Hugging Face folder, a T5X checkpoint, a run folder or an adapter file.
+def open_model(name: str, *, weights: bool = True, base: Place | None = None) -> Origin:
+  """A hub name, a Hugging Face or PEFT folder, a T5X checkpoint, a run folder or an adapter file.
 
   Without `weights`, a hub model's are fetched only if its shape cannot be known otherwise.
   """
-  if saved := open_saved(name):
+  if saved := open_saved(name, base):
     return saved.origin()
   if checkpoint := t5x.find(paths.as_path(name)):
+    _refuse_base(name, base)
     return t5x.open_checkpoint(checkpoint)
+  if peft.is_adapter(folder := huggingface.locate(name, weights=weights)):
+    return peft.open_folder(folder, name, open_model, paths.name_of(base) if base else None)
+  _refuse_base(name, base)
   if not weights:
     with contextlib.suppress(UserError):
-      return huggingface.open_folder(huggingface.locate(name, weights=False), name)
-  return huggingface.open_folder(huggingface.locate(name), name)
+      return huggingface.open_folder(folder, name)
+  return huggingface.open_folder(folder if weights else huggingface.locate(name), name)
 
 
 def family_named(name: str) -> type[Architecture]:
@@ -56,4 +58,10 @@ def open_tokenizer(name: str) -> Tokenizer:
   """A model's tokenizer, without fetching its weights."""
   if open_saved(name) or t5x.find(paths.as_path(name)):
     return open_model(name).tokenizer
-  return huggingface.tokenizer_of(huggingface.locate(name, weights=False))
+  folder = huggingface.locate(name, weights=False)
+  return open_model(name).tokenizer if peft.is_adapter(folder) else huggingface.tokenizer_of(folder)
+
+
+def _refuse_base(name: str, base: Place | None) -> None:
+  if base:
+    raise UserError(f"--base goes with an adapter file or a PEFT folder, and {name} is neither.")

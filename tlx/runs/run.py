@@ -33,8 +33,8 @@ _NOT_FOR_EPISODES = (
   "head",
   "frozen_features",
 )
-_NOT_FOR_FROZEN = ["tuner", "trainable", "steps", "epochs", "learning_rate", "loss", "eval_every"]
-_NOT_FOR_FROZEN += ["unfreezing", "layer_decay", "penalty"]
+NOT_FOR_FROZEN = ["tuner", "trainable", "steps", "epochs", "learning_rate", "loss", "eval_every"]
+NOT_FOR_FROZEN += ["unfreezing", "layer_decay", "penalty"]
 _ONLY_FOR_EPISODES = ("method", "network", "transductive")
 _NOT_FOR_ARRAYS = ["model", "from_scratch", "architecture", "input_length", "target_length"]
 _NOT_FOR_ARRAYS += ["dropout", "remat", "scan_layers"]
@@ -151,7 +151,7 @@ class Run:
     if isinstance(self.data, Task | Mixture):
       refuse(_ONLY_FOR_EPISODES, "needs episodes as its data, such as data.FewShot")
       if self.frozen_features:
-        refuse(_NOT_FOR_FROZEN, "does not apply to frozen features, which take no steps. Drop it")
+        refuse(NOT_FOR_FROZEN, "does not apply to frozen features, which take no steps. Drop it")
       return
     if self.method is None:
       raise UserError("Episodes need Run.method, such as @meta.MAML().")

@@ -23,7 +23,7 @@ class Combined(Tuner):
   def __post_init__(self) -> None:
     super().__post_init__()
     require_at_least(1, tuners=len(self.tuners))
-    kinds = [type(tuner).__name__ for tuner in _each(self)]
+    kinds = [type(tuner).__name__ for tuner in each_of(self)]
     if twice := {kind for kind in kinds if kinds.count(kind) > 1}:
       raise UserError(
         f"{listing(sorted(twice))} is combined with itself. Give one all the targets."
@@ -64,10 +64,11 @@ class Combined(Tuner):
 
 
 def packs(tuner: Tuner) -> bool:
-  return any(type(each).pack is not Tuner.pack for each in _each(tuner))
+  return any(type(each).pack is not Tuner.pack for each in each_of(tuner))
 
 
-def _each(tuner: Tuner) -> list[Tuner]:
+def each_of(tuner: Tuner | None) -> list[Tuner]:
+  """Those that it is made of."""
   if isinstance(tuner, Combined):
-    return [each for part in tuner.tuners for each in _each(part)]
-  return [tuner]
+    return [each for part in tuner.tuners for each in each_of(part)]
+  return [tuner] if tuner else []

@@ -79,10 +79,10 @@ class _PromptEncoder(nn.Module):
 
   @nn.compact
   def __call__(self) -> jax.Array:
-    x = self.param("table", nn.initializers.normal(1), (self.length, self.width), self.dtype)
+    x: Any = self.param("table", nn.initializers.normal(1), (self.length, self.width), self.dtype)
     for _ in range(self.layers):
-      cells = [nn.OptimizedLSTMCell(self.hidden, param_dtype=self.dtype) for _ in range(2)]
-      x = nn.Bidirectional(*map(nn.RNN, cells))(x)
+      forward, backward = (nn.OptimizedLSTMCell(self.hidden, param_dtype=self.dtype) for _ in "fb")
+      x = nn.Bidirectional(nn.RNN(forward), nn.RNN(backward))(x)
     x = nn.relu(nn.Dense(self.hidden, param_dtype=self.dtype)(x))
     return nn.Dense(self.width, param_dtype=self.dtype)(x)
 

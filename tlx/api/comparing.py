@@ -1,0 +1,162 @@
+"""Answers "how should I adapt this model to my data?" by trying."""
+
+import json
+import logging
+import os
+import resource
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import jax
+
+from tlx.api.training import as_list, finetune
+from tlx.config import files
+from tlx.core import meshes, paths, selectors
+from tlx.core.checks import require_at_least
+from tlx.core.errors import RunError, Stopped, UserError, listing, suggest
+from tlx.core.types import Place
+from tlx.runs.folder import RESULTS, RunFolder, refuse_unless_empty
+from tlx.runs.run import NOT_FOR_FROZEN
+from tlx.studies import Comparison, Trial
+
+TUNINGS = ("frozen", "lora", "adapter", "prefix", "full")
+
+_log = logging.getLogger(__name__)
+_TRIAL, _MARK = "trial.json", ".tlx-comparison"
+_ONLY_FOR_STEPS = (*NOT_FOR_FROZEN, "keep_best", "patience", "lower_is_better")
+
+
+def compare(
+  model: Place,
+  *,
+  train: Place,
+  eval: Place,
+  out: Place,
+  tuning: str | Sequence[str] = (),
+  seeds: int = 3,
+  metric: str | None = None,
+  **options: Any,
+) -> Comparison:
+  """Fine-tunes with each `tuning` and seed, for the same steps, and scores the runs on `eval`.
+
+  `options` are those of `finetune`. Each run has a process of its own, so that its peak memory is
+  its own. The same call again resumes.
+
+  >>> print(tlx.compare("google-t5/t5-small", train="train.csv", eval="dev.csv", input="text",
+  ...                   target="label", steps=300, out="out/compared"))
+  """
+  require_at_least(1, seeds=seeds)
+  names = _by_folder_name(list(map(os.fspath, as_list(tuning) or TUNINGS)))
+  if "seed" in options:
+    raise UserError("compare runs the seeds 0, 1, ... Say how many with seeds.")
+  if not ((folder := paths.as_path(out)) / _MARK).exists():
+    refuse_unless_empty(folder, "Choose a new or empty folder for the comparison.")
+  options |= {"model": model, "train": train, "eval": eval}
+  trials: dict[str, list[Trial]] = {name: [] for name in names}
+  for seed in range(seeds):
+    # Frozen features go last, so that a mistake in the options is not taken for one of theirs.
+    for name in sorted(trials, key=lambda name: name == "frozen"):
+      _log.info("Comparing: %s, seed %d", name, seed)
+      own = options | {"tuning": names[name], "seed": seed, "out": folder / f"{name}-{seed}"}
+      try:
+        trial = _in_own_process(_without_steps(own) if name == "frozen" else own)
+      except UserError as error:
+        if name != "frozen" or tuning or RunFolder(own["out"]).record():
+          raise UserError(f"With {name}: {error}") from error
+        _log.warning("Frozen features are left out: %s", error)
+        del trials[name]
+        continue
+      trials[name].append(trial)
+      metric = metric or next(iter(trial.metrics))
+      if metric not in trial.metrics:
+        raise UserError(f"{name} reports no {metric!r}. {suggest(metric, trial.metrics)}")
+  assert metric
+  steps = {int(trial.metrics["step"]) for own in trials.values() for trial in own} - {0}
+  budget = f", {max(steps):,} steps" if steps else ""
+  title = f"{paths.name_of(model)} on {paths.as_path(eval).name}{budget}, {seeds} seed"
+  comparison = Comparison.of(title + "s" * (seeds > 1), metric, trials)
+  comparison.write(folder)
+  return comparison
+
+
+def _by_folder_name(tunings: Sequence[str]) -> dict[str, str]:
+  for each in tunings:
+    files.tuning(each)  # which refuses an unknown one before any has run
+  names = [Path(each).stem if each.endswith(".gin") else each.lower() for each in tunings]
+  if twice := sorted({name for name in names if names.count(name) > 1}):
+    raise UserError(f"Each tuning needs a name of its own, and {listing(twice)} is given twice.")
+  return dict(zip(names, tunings, strict=True))
+
+
+def _without_steps(options: dict[str, Any]) -> dict[str, Any]:
+  """Bindings go too, since most of them are about steps."""
+  return {name: x for name, x in options.items() if name not in (*_ONLY_FOR_STEPS, "bindings")}
+
+
+def _in_own_process(options: dict[str, Any]) -> Trial:
+  try:
+    request = json.dumps(options, default=paths.name_of)
+  except TypeError as error:
+    raise UserError("compare takes plain settings. Give any others as bindings.") from error
+  with tempfile.TemporaryDirectory() as scratch:
+    reply = Path(scratch, "reply.json")
+    code = f"import sys, {__name__} as it; it.serve(*sys.argv[1:])"
+    status = subprocess.run([sys.executable, "-c", code, request, reply], check=False).returncode
+    if not reply.exists():
+      if not status:
+        raise Stopped
+      raise RunError(f"{options['out']} ended with status {status}. The same command resumes.")
+    answer = json.loads(reply.read_text())
+  if "error" in answer:
+    raise (UserError if answer["is_users"] else RunError)(answer["error"])
+  return Trial(**answer)
+
+
+def serve(request: str, reply: str) -> None:
+  """The other end of `_in_own_process`."""
+  try:
+    answer = _trial(json.loads(request))._asdict()
+  except (UserError, RunError) as error:
+    answer = {"error": str(error), "is_users": isinstance(error, UserError)}
+  Path(reply).write_text(json.dumps(answer))
+
+
+def _trial(options: dict[str, Any]) -> Trial:
+  folder, began = paths.as_path(options["out"]), time.perf_counter()
+  earlier, had_finished = _logged_rows(folder)[-1:], (folder / RESULTS).exists()
+  paths.make_folder(folder.parent)
+  (folder.parent / _MARK).write_bytes(b"")
+  metrics = finetune(**options).metrics  # which also checks that a finished run is this one
+  rows = _logged_rows(folder)
+  if had_finished and rows[-1:] == earlier and (folder / _TRIAL).exists():
+    return Trial(**json.loads((folder / _TRIAL).read_bytes()))._replace(metrics=metrics)
+  seconds = time.perf_counter() - began + sum(row["seconds"] for row in earlier)
+  saved = RunFolder(folder).saved()
+  assert saved
+  blueprint = saved.blueprint()
+  trained, _ = selectors.split(blueprint.shapes(meshes.imagined()), blueprint.tuned)
+  steps = [row["seconds_per_step"] for row in rows[1:] or rows]
+  median = statistics.median(steps) if steps else None
+  trial = Trial(metrics, selectors.count(trained), seconds, median, _peak_bytes())
+  paths.write_atomically(folder / _TRIAL, json.dumps(trial._asdict(), indent=2) + "\n")
+  return trial
+
+
+def _logged_rows(folder: Path) -> list[dict[str, float]]:
+  """A line that a kill cut short is left out."""
+  text = log.read_text() if (log := folder / "metrics.jsonl").exists() else ""
+  return [json.loads(line) for line in text.split("\n")[:-1]]
+
+
+def _peak_bytes() -> int:
+  """Of an accelerator, or else of this process."""
+  if stats := jax.local_devices()[0].memory_stats():
+    return stats["peak_bytes_in_use"]
+  peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+  return peak if sys.platform == "darwin" else peak * 1024

@@ -1,0 +1,5 @@
+"""Many runs as one table and one figure."""
+
+from tlx.studies.comparison import Comparison, Trial
+
+__all__ = ["Comparison", "Trial"]
