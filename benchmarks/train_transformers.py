@@ -67,6 +67,8 @@ def main():
   parser.add_argument("--steps", type=int, required=True)
   parser.add_argument("--batch-size", type=int, required=True)
   parser.add_argument("--defaults", action="store_true", help="float32 and random batches")
+  parser.add_argument("--lora", type=json.loads, help="LoraConfig's settings, for peft")
+  parser.add_argument("--half", action="store_true", help="holds the model itself in bfloat16")
   args = parser.parse_args()
 
   torch.manual_seed(0)
@@ -75,8 +77,14 @@ def main():
   else:
     pairs = table_pairs(args.workload, args.data)
     batches = table_batches(pairs, args.steps, args.batch_size, grouped=not args.defaults)
-  model = T5ForConditionalGeneration.from_pretrained(MODEL).train()
-  optimizer = torch.optim.AdamW(model.parameters(), lr=1e-3, fused=True)
+  dtype = torch.bfloat16 if args.half else torch.float32
+  model = T5ForConditionalGeneration.from_pretrained(MODEL, dtype=dtype).train()
+  if args.lora:
+    import peft
+
+    model = peft.get_peft_model(model, peft.LoraConfig(**args.lora))
+  trained = [weight for weight in model.parameters() if weight.requires_grad]
+  optimizer = torch.optim.AdamW(trained, lr=1e-3, fused=True)
 
   def train(batches):
     for batch in batches:

@@ -14,10 +14,12 @@ import transformers
 from transformers import AutoConfig, AutoTokenizer
 
 
-def load(name, kind=None):
+def load(name, kind=None, **settings):
   """The model, its tokenizer, and the weights that were missing or spare."""
   model_class = getattr(transformers, kind or AutoConfig.from_pretrained(name).architectures[0])
-  model, report = model_class.from_pretrained(name, dtype=torch.float32, output_loading_info=True)
+  model, report = model_class.from_pretrained(
+    name, dtype=torch.float32, output_loading_info=True, **settings
+  )
   tokenizer = AutoTokenizer.from_pretrained(name, padding_side="right")
   tokenizer.pad_token = tokenizer.pad_token or tokenizer.eos_token or tokenizer.unk_token
   odd = [*report["missing_keys"], *report["unexpected_keys"], *report["mismatched_keys"]]
@@ -27,12 +29,35 @@ def load(name, kind=None):
 def logits(name, inputs, targets=None, kind=None, every=1):
   """Without padding, as `Model.tokenize` lays them out. Of a vocabulary's, `every` nth."""
   model, tokenizer, odd = load(name, kind)
+  return _logits(model, type(model).__name__, tokenizer, inputs, targets, every) | {"odd": odd}
+
+
+def peft_logits(adapter, base, kind, inputs, targets=None, train=None, **settings):
+  """With the `adapter` on `base`. Given LoraConfig's settings in `train`, it is made first."""
+  import peft
+
+  torch.manual_seed(0)
+  model, tokenizer, _ = load(base, kind, **settings)
+  model.config.pad_token_id = tokenizer.pad_token_id
+  if train is None:
+    model = peft.PeftModel.from_pretrained(model, adapter)
+  else:
+    model = peft.get_peft_model(model, peft.LoraConfig(**train))
+    optimizer = torch.optim.Adam(model.parameters(), 0.02)
+    for _ in range(3):
+      with torch.enable_grad():
+        _logits(model, kind, tokenizer, inputs, targets, 1)["logits"].sin().sum().backward()
+      optimizer.step()
+    model.save_pretrained(adapter)
+  return _logits(model.eval(), kind, tokenizer, inputs, targets, 1)
+
+
+def _logits(model, kind, tokenizer, inputs, targets, every):
   columns = [inputs] if isinstance(inputs[0], str) else list(map(list, zip(*inputs, strict=True)))
   batch = tokenizer(*columns, padding=True, return_tensors="pt")
   if model.config.model_type not in ("bert", "roberta", "xlm-roberta"):
     batch.pop("token_type_ids", None)
   real, ids = batch["attention_mask"] > 0, batch["input_ids"][batch["attention_mask"] > 0]
-  kind = type(model).__name__
   if targets:
     answers = tokenizer(text_target=targets, padding=True, return_tensors="pt")
     batch["labels"], real = answers["input_ids"], answers["attention_mask"] > 0
@@ -48,7 +73,7 @@ def logits(name, inputs, targets=None, kind=None, every=1):
     found = output.get("pooler_output", means)
   else:
     found = output.logits[real] if output.logits.ndim == 3 else output.logits
-  return {"logits": found[:, ::every].numpy(), "ids": ids.numpy(), "odd": odd}
+  return {"logits": found[:, ::every], "ids": ids}
 
 
 def random_model(folder, kind, tokenizer, **settings):

@@ -3,6 +3,7 @@
 import json
 import logging
 import os
+import re
 import resource
 import statistics
 import subprocess
@@ -14,6 +15,7 @@ from pathlib import Path
 from typing import Any
 
 import jax
+import numpy as np
 
 from tlx.api.training import as_list, finetune
 from tlx.config import files
@@ -63,11 +65,12 @@ def compare(
     # Frozen features go last, so that a mistake in the options is not taken for one of theirs.
     for name in sorted(trials, key=lambda name: name == "frozen"):
       _log.info("Comparing: %s, seed %d", name, seed)
-      own = options | {"tuning": names[name], "seed": seed, "out": folder / f"{name}-{seed}"}
+      run = folder / f"{name}-{seed}"
+      own = options | {"tuning": names[name], "seed": seed, "out": run}
       try:
         trial = _in_own_process(_without_steps(own) if name == "frozen" else own)
       except UserError as error:
-        if name != "frozen" or tuning or RunFolder(own["out"]).record():
+        if name != "frozen" or tuning or RunFolder(run).record():
           raise UserError(f"With {name}: {error}") from error
         _log.warning("Frozen features are left out: %s", error)
         del trials[name]
@@ -95,15 +98,15 @@ def _by_folder_name(tunings: Sequence[str]) -> dict[str, str]:
 
 
 def _without_steps(options: dict[str, Any]) -> dict[str, Any]:
-  """Bindings go too, since most of them are about steps."""
-  return {name: x for name, x in options.items() if name not in (*_ONLY_FOR_STEPS, "bindings")}
+  """Frozen features take none, and refuse the settings that are about them."""
+  about_steps = re.compile(rf"\s*(runs\.)?Run\.({'|'.join(_ONLY_FOR_STEPS)})\b")
+  bindings = [line for line in as_list(options.get("bindings", ())) if not about_steps.match(line)]
+  kept = {name: value for name, value in options.items() if name not in _ONLY_FOR_STEPS}
+  return kept | {"bindings": bindings}
 
 
 def _in_own_process(options: dict[str, Any]) -> Trial:
-  try:
-    request = json.dumps(options, default=paths.name_of)
-  except TypeError as error:
-    raise UserError("compare takes plain settings. Give any others as bindings.") from error
+  request = json.dumps(options, default=_as_plain)
   with tempfile.TemporaryDirectory() as scratch:
     reply = Path(scratch, "reply.json")
     code = f"import sys, {__name__} as it; it.serve(*sys.argv[1:])"
@@ -116,6 +119,14 @@ def _in_own_process(options: dict[str, Any]) -> Trial:
   if "error" in answer:
     raise (UserError if answer["is_users"] else RunError)(answer["error"])
   return Trial(**answer)
+
+
+def _as_plain(value: Any) -> Any:
+  if isinstance(value, np.generic):
+    return value.item()
+  if not (isinstance(value, os.PathLike) or paths.is_remote(value)):
+    raise UserError(f"compare cannot pass {value!r:.60} to another process. Give it as a binding.")
+  return paths.name_of(value)
 
 
 def serve(request: str, reply: str) -> None:
@@ -158,5 +169,7 @@ def _peak_bytes() -> int:
   """Of an accelerator, or else of this process."""
   if stats := jax.local_devices()[0].memory_stats():
     return stats["peak_bytes_in_use"]
-  peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-  return peak if sys.platform == "darwin" else peak * 1024
+  if sys.platform == "darwin":
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+  # On Linux that would count the parent's peak too.
+  return 1024 * int(re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0])

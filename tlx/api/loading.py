@@ -136,8 +136,9 @@ def _writer(model: Usable, shard_bytes: int, **loading: Any) -> Callable[[Path],
 def _adapter_writer(
   run: Usable, mesh: Mapping[str, int] | None = None, **opening: Any
 ) -> Callable[[Path], None]:
-  is_place = not isinstance(run, Model | FewShotModel)
-  if not (saved := is_place and open_saved(paths.name_of(run), **opening)):
+  if isinstance(run, Model | FewShotModel) or not (
+    saved := open_saved(paths.name_of(run), **opening)
+  ):
     raise UserError("An adapter is exported from a run's folder or its adapter file. Give one.")
   documents = peft.documents(saved, meshes.make_mesh(mesh))
 

@@ -2,6 +2,7 @@
 
 import collections
 import dataclasses
+import functools
 import json
 import math
 import re
@@ -76,9 +77,9 @@ def open_folder(
   def read(abstract: Params) -> Params:
     params = selectors.flatten(origin.read(abstract))
     for path in params.keys() & changes.keys():
-      value, is_added = changes[path]()
+      value = functools.reduce(np.matmul, changes[path])
       placed = placing.from_parts(params[path], value.__getitem__)
-      params[path] = params[path] + placed if is_added else placed
+      params[path] = params[path] + placed if len(changes[path]) > 1 else placed
     return selectors.unflatten(params)
 
   def fingerprint() -> object:
@@ -130,7 +131,7 @@ def _head_of(
     return None if task.endswith("_LM") else own, parent.usage
   table = parent.architecture.with_head(Head(kind)).weight_table()
   classifier = tensors.get(_plain(table["classifier/kernel"].name, parent.architecture))
-  outputs = own.outputs if classifier is None and own else len(np.atleast_1d(classifier))
+  outputs = len(classifier) if classifier is not None else own.outputs if own else 2
   if own and (_TASKS.get(own.kind), own.outputs) == (task, outputs):
     return own, parent.usage
   kind = "regress" if (kind, outputs) == ("classify", 1) else kind
@@ -140,8 +141,8 @@ def _head_of(
 
 def _changes(
   config: Mapping[str, Any], tensors: Mapping[str, np.ndarray], origin: Origin, misfit: str
-) -> dict[str, Callable[[], tuple[np.ndarray, bool]]]:
-  """By path, what makes an array, and says whether it is to be added or to take the place."""
+) -> dict[str, list[np.ndarray]]:
+  """By path: two factors of what is to be added, or one array to take the parameter's place."""
   architecture, changes, used = origin.architecture, {}, set()
   table = architecture.weight_table()
   for path, like in selectors.flatten(abstract_params(architecture, meshes.imagined())).items():
@@ -152,12 +153,11 @@ def _changes(
     if path.endswith("/kernel") and set(factors) <= tensors.keys():
       a, b = (tensors[factor].T for factor in factors)
       scale = _scale(config, table[path].name.removesuffix(".weight"), len(b))
-      changes[path] = lambda a=a, b=b[:, columns] * scale: (a @ b, True)
-      shape = (len(a), b.shape[1])
+      changes[path], shape = [a, b[:, columns] * scale], (len(a), b.shape[1])
       used.update(factors)
     elif name in tensors:
       whole = tensors[name].T if table[path].transposed else tensors[name]
-      changes[path], shape = lambda own=whole[..., columns]: (own, False), whole.shape
+      changes[path], shape = [whole[..., columns]], whole.shape
       used.add(name)
     else:
       continue
@@ -167,7 +167,7 @@ def _changes(
     raise UserError(f"{misfit}, which has no place for {listing(spare)}. Check --base.")
   if missing := [table[path].name for path in origin.new if path not in changes]:
     raise UserError(f"{misfit}: neither has {listing(missing)}. Name the head in modules_to_save.")
-  return changes  # type: ignore[return-value]
+  return changes
 
 
 def _scale(config: Mapping[str, Any], module: str, rank: int) -> float:
@@ -188,7 +188,8 @@ def documents(saved: Saved, mesh: Mesh) -> dict[str, bytes]:
   kept = [p for p in selectors.flatten(shapes) if p in table and _module_to_save(table, p) in whole]
   params = jax.tree.map(hosts.whole, saved.read(selectors.split(shapes, blueprint.tuned + kept)[0]))
   leaves = selectors.flatten(huggingface.in_own_units(params, architecture.head))
-  tensors, ranks = {}, {}
+  tensors: dict[str, np.ndarray] = {}
+  ranks = {}
   for module, kernels in _by_module(table, leaves).items():
     # A fused projection's parts become one adapter, of their ranks together.
     factors = [[leaves.get(f"{path[:-6]}lora_{side}") for side in "ab"] for path in kernels]

@@ -1,6 +1,6 @@
 """Several tuners at once."""
 
-import functools
+import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -31,8 +31,14 @@ class Combined(Tuner):
 
   def init(self, params: Params, key: jax.Array) -> Params:
     keys = jax.random.split(key, len(self.tuners))
-    added = [tuner.init(params, own) for tuner, own in zip(self.tuners, keys, strict=True)]
-    return functools.reduce(selectors.merge, added)
+    added: Params = {}
+    for tuner, own_key in zip(self.tuners, keys, strict=True):
+      own = selectors.flatten(tuner.init(params, own_key))
+      for first, second in itertools.product(added, own):
+        if f"{second}/".startswith(f"{first}/") or first.startswith(f"{second}/"):
+          raise UserError(f"Two of the tuners both add {min(first, second)}. Keep one of them.")
+      added |= own
+    return selectors.unflatten(added)
 
   def trains(self, params: Params) -> Sequence[str]:
     return [path for tuner in self.tuners for path in tuner.trains(params)]
