@@ -14,16 +14,23 @@ from pathlib import Path
 from compare import PEER_ALLOCATOR, time_peer, time_tlx
 from tabulate import tabulate
 
-TARGETS = {  # in tlx and in peft
-  "all": ("*/layer_*/kernel", ["q", "k", "v", "o", "wi", "wo"]),
-  "qv": (["*/query/kernel", "*/value/kernel"], ["q", "v"]),
+TARGETS = {  # the rank, and their names in tlx and in peft
+  "all": (32, "*/layer_*/kernel", ["q", "k", "v", "o", "wi", "wo"]),
+  "qv": (8, ["*/query/kernel", "*/value/kernel"], ["q", "v"]),
 }
 
 
 def compare(workload, targets, rounds, data):
-  ours, theirs = TARGETS[targets]
-  options = ["-b", "Run.tuner = @LoRA()", "-b", "LoRA.rank = 8", "-b", f"LoRA.targets = {ours!r}"]
-  peer = ["--lora", json.dumps({"r": 8, "lora_alpha": 16, "target_modules": theirs})]
+  rank, ours, theirs = TARGETS[targets]
+  options = [
+    "-b",
+    "Run.tuner = @LoRA()",
+    "-b",
+    f"LoRA.rank = {rank}",
+    "-b",
+    f"LoRA.targets = {ours!r}",
+  ]
+  peer = ["--lora", json.dumps({"r": rank, "lora_alpha": 64, "target_modules": theirs})]
   turns = {"tlx": [], "float32": [], "bfloat16": []}
   with tempfile.TemporaryDirectory() as cache:
     for _ in range(rounds):

@@ -21,7 +21,10 @@ RUNS = {
   "32 tokens, AdamW": {"input_length": 32, **ADAMW},
   "64 rows, remat": {"batch_size": 64, "input_length": 256, "remat": True},
   "scanned, remat": {"scan_layers": True, "remat": True},
-  "LoRA": {"tuner": tuning.LoRA(), "architecture": None},
+  "LoRA": {
+    "tuner": tuning.LoRA(8, 16, ["*/query/kernel", "*/value/kernel"], scaled_start=False),
+    "architecture": None,
+  },
   "MAML": {"batch_size": 1, "input_length": 64, "method": meta.MAML(meta.InnerLoop(3))},
   "data=2,fsdp=2,model=2": {"batch_size": 16, "mesh": {"data": 2, "fsdp": 2, "model": 2}},
   "fsdp=8, remat, AdamW": {"batch_size": 32, "remat": True, "mesh": {"fsdp": 8}, **ADAMW},

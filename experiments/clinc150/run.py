@@ -18,6 +18,8 @@ from tabulate import tabulate
 import tlx
 from tlx import data, meta, runs, tuning
 
+# As `tlx meta-train` sets it.
+LORA = tuning.LoRA(8, 16, ["*/query/kernel", "*/value/kernel"], scaled_start=False)
 MODEL = "google-t5/t5-small"
 HELD_OUT = {"validation": ["home", "travel"], "test": ["kitchen_and_dining", "work"]}
 SHORT_STEPS, EPISODES = 100, {"validation": 160, "test": 400}
@@ -86,10 +88,10 @@ def main(out):
   def fine_tuned(split, part, optimizer, steps, rate):
     method = FineTuning(meta.InnerLoop(steps, rate, getattr(optax, optimizer)))
     name = f"fine-tuning {part}, {optimizer}, {steps} steps at {rate}"
-    return untrained(name, split, method, tuning.LoRA() if part == "lora" else None)
+    return untrained(name, split, method, LORA if part == "lora" else None)
 
   def nearest_mean(split):
-    return untrained("nearest class mean", split, meta.ProtoNet(), tuning.LoRA())
+    return untrained("nearest class mean", split, meta.ProtoNet(), LORA)
 
   tunings = {each: fine_tuned("validation", *each) for each in FINE_TUNINGS}
   best = max(tunings, key=lambda each: tunings[each]["accuracy"])

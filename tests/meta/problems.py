@@ -72,7 +72,11 @@ def problem(network, method, dropout=0.0, transductive=False):
     "convnet": models.ConvNet(4, 2, dropout),
   }.get(network, ONE_LAYER)
   spec, episode = episode_for(network, method.row_multiple)
-  tuner = tuning.LoRA(rank=2, alpha=2) if network.endswith("lora") else None
+  tuner = (
+    tuning.LoRA(2, 2, ["*/query/kernel", "*/value/kernel"], scaled_start=False)
+    if network.endswith("lora")
+    else None
+  )
   blueprint = Blueprint(architecture, tuner, None, method, spec, transductive)
   own = _own_params(architecture) if architecture is ONE_LAYER else None
   params = jax.jit(lambda key: blueprint.complete(own or blueprint.random_backbone(key), key))(

@@ -163,7 +163,11 @@ def test_its_weights_can_be_exported_with_lora_folded_in(trained, tiny_folder, t
   [
     (None, None, 192 * 32 + 2 * (4 * 32 * 32 + 2 * 32 * 64 + 64) + 32 + 128),
     (None, "*/scale", 160),
-    (tuning.LoRA(1), "*/scale", 160 + 4 * 64),
+    (
+      tuning.LoRA(1, 16, ["*/query/kernel", "*/value/kernel"], scaled_start=False),
+      "*/scale",
+      160 + 4 * 64,
+    ),
   ],
 )
 def test_all_weights_a_subset_or_lora_can_train(tiny_folder, tmp_path, tuner, trainable, count):

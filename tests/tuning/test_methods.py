@@ -38,7 +38,7 @@ COUNTS = {
   "bias": ATTENTIONS * 4 * D + MLPS * (F + D),
   "lora": lora(2),
   "qlora": lora(2),
-  "adapter": 2 * MLPS * bottleneck(4) + NORMS,
+  "adapter": (ATTENTIONS + MLPS) * bottleneck(4) + NORMS,
   "ffn_adapter": MLPS * bottleneck(4) + NORMS,
   "parallel_adapter": MLPS * bottleneck(4),
   "compacter": 2 * MLPS * 3 * (D + 8) + 4**3 + NORMS,

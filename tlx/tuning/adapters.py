@@ -16,6 +16,7 @@ from tlx.core.selectors import Selector
 from tlx.core.sharding import constrain
 from tlx.core.types import Params
 from tlx.layers.basic import ACTIVATIONS
+from tlx.models.family import Recipe
 from tlx.tuning.gates import Gateable
 from tlx.tuning.tuner import Sublayer, Tuner, key_for, rewritten, sublayers, uniform, without
 
@@ -46,7 +47,7 @@ class Adapter(Tuner):
   """
 
   width: int = 64
-  targets: Selector = ("*/attention", "*/mlp")
+  targets: Selector = ("*attention", "*/mlp")
   activation: str = "gelu_new"
   norms: bool = True
 
@@ -78,6 +79,9 @@ class Adapter(Tuner):
 
     return rewritten(params, self.name, build)
 
+  def rate(self, recipe: Recipe) -> float:
+    return 2 * recipe.new_rate
+
   def _matrices(self, sublayer: Sublayer, key: jax.Array) -> Params:
     down = uniform(key, (sublayer.width, self.width), sublayer.dtype)
     return {"down": down, "up": jnp.zeros_like(down.T)}
@@ -104,6 +108,9 @@ class ParallelAdapter(Adapter):
     super().__post_init__()
     require_positive(scale=self.scale)
 
+  def rate(self, recipe: Recipe) -> float:
+    return recipe.new_rate
+
   def _fields(self, own: Params, params: Params) -> dict[str, Any]:
     return own | {name: own[name] * self.scale for name in ("up", "up_bias")} | {"parallel": True}
 
@@ -116,6 +123,7 @@ class Compacter(Adapter):
   """
 
   width: int = 24
+  targets: Selector = ("*/attention", "*/mlp")
   terms: int = 4
   rank: int = 1
 

@@ -8,12 +8,12 @@ import jax.numpy as jnp
 
 from tlx.core import selectors
 from tlx.core.checks import require_at_least, require_positive
-from tlx.core.precision import matmul
+from tlx.core.precision import matmul, sum_of_squares
 from tlx.core.selectors import Selector
 from tlx.core.types import Params
 from tlx.layers.additions import dense, project
 from tlx.tuning.gates import Gateable
-from tlx.tuning.tuner import Tuner, kernels, key_for, rewritten, uniform, without
+from tlx.tuning.tuner import LAYER_KERNELS, Tuner, kernels, key_for, rewritten, uniform, without
 
 
 class LowRank(Gateable):
@@ -36,11 +36,16 @@ class LowRank(Gateable):
 @dataclass(frozen=True)
 class LoRA(Tuner):
   """W + (alpha / rank) · AB for each kernel in `targets`, with A and B beside it as `lora_a` and
-  `lora_b`. B starts at zero, and A as in PEFT: uniform within ±1/√fan-in."""
+  `lora_b`. B starts at zero.
 
-  rank: int = 8
-  alpha: float = 16.0
-  targets: Selector = ("*/query/kernel", "*/value/kernel")
+  With `scaled_start`, A is uniform within ±RMS(W), so that a step changes each kernel by a like
+  share: T5's differ twentyfold in size. Without, it is within ±1/√fan-in, as in PEFT.
+  """
+
+  rank: int = 32
+  alpha: float = 64.0
+  targets: Selector = LAYER_KERNELS
+  scaled_start: bool = True
 
   def __post_init__(self) -> None:
     super().__post_init__()
@@ -51,6 +56,8 @@ class LoRA(Tuner):
     added: Params = {}
     for path, kernel in kernels(params, self.targets, self).items():
       a = uniform(key_for(key, f"{path}/kernel"), (len(kernel), self.rank), kernel.dtype)
+      if self.scaled_start:
+        a *= jnp.sqrt(sum_of_squares(kernel) / kernel.shape[1])
       added[path] = {"lora_a": a, "lora_b": jnp.zeros((self.rank, kernel.shape[1]), a.dtype)}
     return selectors.unflatten(added)
 
