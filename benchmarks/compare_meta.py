@@ -53,9 +53,7 @@ def t5_run(lora, steps=3, length=16, **method):
 
   return runs.Run(
     RandomText(length),
-    tuner=tuning.LoRA(8, 16, ["*/query/kernel", "*/value/kernel"], scaled_start=False)
-    if lora
-    else None,
+    tuner=tuning.LoRA(8, 16, ["*/query/kernel", "*/value/kernel"]) if lora else None,
     method=meta.MAML(meta.InnerLoop(steps, 0.001), **method),
     batch_size=4 if lora else 1,
     learning_rate=0.001,

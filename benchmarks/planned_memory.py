@@ -22,7 +22,7 @@ RUNS = {
   "64 rows, remat": {"batch_size": 64, "input_length": 256, "remat": True},
   "scanned, remat": {"scan_layers": True, "remat": True},
   "LoRA": {
-    "tuner": tuning.LoRA(8, 16, ["*/query/kernel", "*/value/kernel"], scaled_start=False),
+    "tuner": tuning.LoRA(8, 16, ["*/query/kernel", "*/value/kernel"]),
     "architecture": None,
   },
   "MAML": {"batch_size": 1, "input_length": 64, "method": meta.MAML(meta.InnerLoop(3))},

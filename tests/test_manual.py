@@ -1,6 +1,8 @@
+import importlib
 import re
 import sys
 
+import numpy as np
 import pytest
 
 import tlx
@@ -26,6 +28,17 @@ def test_the_untuned_pages_code_runs(folder_of):
   assert page["vectors"].shape == (2, 64)
   assert len(page["filled"].blanks[0]) == 3
   assert page["labels"] in (["positive"], ["negative"])
+
+
+def test_the_tuning_pages_tuner_trains_and_merges(finetune, tiny, tmp_path, monkeypatch):
+  monkeypatch.syspath_prepend(tmp_path)
+  (tmp_path / "scales.py").write_text(*blocks_of("tuning.md", "python"))
+  run = finetune(tuner=importlib.import_module("scales").Scales())
+  before, after = (
+    each.params["encoder"]["layer_0"]["mlp"]["up"]["kernel"]
+    for each in (tiny, tlx.load(run, module="scales"))
+  )
+  assert np.ptp(after / before, axis=0).max() < 1e-6 < np.ptp(after / before)
 
 
 def blocks_of(page, language):

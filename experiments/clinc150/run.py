@@ -19,7 +19,7 @@ import tlx
 from tlx import data, meta, runs, tuning
 
 # As `tlx meta-train` sets it.
-LORA = tuning.LoRA(8, 16, ["*/query/kernel", "*/value/kernel"], scaled_start=False)
+LORA = tuning.LoRA(8, 16, ["*/query/kernel", "*/value/kernel"])
 MODEL = "google-t5/t5-small"
 HELD_OUT = {"validation": ["home", "travel"], "test": ["kitchen_and_dining", "work"]}
 SHORT_STEPS, EPISODES = 100, {"validation": 160, "test": 400}

@@ -60,7 +60,7 @@ def main(out):
   run = runs.Run(
     data.Trials(tasks, batches=2, batch_size=4, queries=16, target="sst2"),
     "google/flan-t5-small",
-    tuner=tuning.LoRA(8, 16, ["*/query/kernel", "*/value/kernel"], scaled_start=False),
+    tuner=tuning.LoRA(8, 16, ["*/query/kernel", "*/value/kernel"]),
     method=meta.Hyperparameters(meta.InnerLoop(2, 0.03), learn=["tasks"]),
     steps=30,
     batch_size=1,

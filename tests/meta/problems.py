@@ -73,9 +73,7 @@ def problem(network, method, dropout=0.0, transductive=False):
   }.get(network, ONE_LAYER)
   spec, episode = episode_for(network, method.row_multiple)
   tuner = (
-    tuning.LoRA(2, 2, ["*/query/kernel", "*/value/kernel"], scaled_start=False)
-    if network.endswith("lora")
-    else None
+    tuning.LoRA(2, 2, ["*/query/kernel", "*/value/kernel"]) if network.endswith("lora") else None
   )
   blueprint = Blueprint(architecture, tuner, None, method, spec, transductive)
   own = _own_params(architecture) if architecture is ONE_LAYER else None

@@ -49,7 +49,7 @@ def test_a_task_that_contradicts_the_target_loses_its_share(tiny_folder, reviews
   run = runs.Run(
     data.Trials(data.Mixture(tasks), 2, 4, 8),
     str(tiny_folder),
-    tuner=tuning.LoRA(2, 2, ["*/query/kernel", "*/value/kernel"], scaled_start=False),
+    tuner=tuning.LoRA(2, 2, ["*/query/kernel", "*/value/kernel"]),
     method=meta.Hyperparameters(meta.InnerLoop(2, 0.01), learn=["tasks"]),
     steps=10,
     batch_size=1,

@@ -164,7 +164,7 @@ def test_its_weights_can_be_exported_with_lora_folded_in(trained, tiny_folder, t
     (None, None, 192 * 32 + 2 * (4 * 32 * 32 + 2 * 32 * 64 + 64) + 32 + 128),
     (None, "*/scale", 160),
     (
-      tuning.LoRA(1, 16, ["*/query/kernel", "*/value/kernel"], scaled_start=False),
+      tuning.LoRA(1, 16, ["*/query/kernel", "*/value/kernel"]),
       "*/scale",
       160 + 4 * 64,
     ),

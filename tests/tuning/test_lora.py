@@ -3,8 +3,10 @@ import numpy as np
 import pytest
 
 from tests.helpers import TINY, assert_close, random_model
-from tlx import tuning
+from tlx import meta, tuning
 from tlx.core import selectors
+from tlx.core.episodes import TEXT, Spec
+from tlx.runs.blueprint import Blueprint
 
 LORA = tuning.LoRA(rank=2, alpha=6, targets=["*/query/kernel", "*/value/kernel"])
 
@@ -25,3 +27,12 @@ def test_it_starts_as_the_model_and_computes_what_the_summed_kernels_do(tokenize
   summed, params = selectors.unflatten(summed), selectors.merge(model.params, added)
   assert_close(LORA.merged(params), summed)
   assert_close(apply(LORA.weights(params), batch), apply(summed, batch))
+
+
+@pytest.mark.parametrize("method", [None, meta.MAML()], ids=["Adam", "plain descent"])
+def test_it_starts_at_its_kernels_scale_except_under_a_meta_learner(tiny, method):
+  large = jax.tree.map(lambda leaf: 20 * leaf, tiny.params)
+  blueprint = Blueprint(TINY, tuning.Combined([tuning.LoRA()]), None, method, Spec(TEXT))
+  own = jax.jit(blueprint.complete)(large, jax.random.key(0))["encoder"]["layer_0"]["mlp"]["up"]
+  bound = 32**-0.5 if method else np.sqrt(np.mean(own["kernel"] ** 2))
+  assert np.abs(own["lora_a"]).max() == pytest.approx(bound, rel=0.01)

@@ -129,9 +129,10 @@ class Blueprint:
     if self._pools_text:
       network = build_network(cast(Architecture, self.architecture), Execution())
       own = {part: own[part] for part in network.reader_parts if part in own}
-    tuned = self.tuner.init(own, keys[0]) if self.tuner else {}
+    tuned: Params = {}
     if self.tuner:
-      tuned = selectors.merge(tuned, selectors.split(own, self.tuner.trains(own))[0])
+      added = (self.tuner.for_episodes() if self.method else self.tuner).init(own, keys[0])
+      tuned = selectors.merge(added, selectors.split(own, self.tuner.trains(own))[0])
     if self.trainable or not self.tuner:
       tuned = selectors.merge(tuned, selectors.split(own, self.trainable or "*")[0])
     if self.method:

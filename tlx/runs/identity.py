@@ -51,7 +51,6 @@ def differences(before: Mapping[str, Any], after: Mapping[str, Any]) -> str:
   changes = [
     f"{name} was {old.get(name)!r:.40} and is now {new.get(name)!r:.40}"
     for name in sorted(old.keys() | new.keys())
-    # A switch that a saved run did not yet have was off.
-    if old.get(name) != new.get(name) and (name in old or new[name] is not False)
+    if old.get(name) != new.get(name)
   ]
   return listing(changes, 4)

@@ -1,8 +1,10 @@
 """Several tuners at once."""
 
+import dataclasses
 import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Self
 
 import jax
 
@@ -57,6 +59,9 @@ class Combined(Tuner):
 
   def rate(self, recipe: Recipe) -> float:
     return min(tuner.rate(recipe) for tuner in self.tuners)
+
+  def for_episodes(self) -> Self:
+    return dataclasses.replace(self, tuners=[tuner.for_episodes() for tuner in self.tuners])
 
   @property
   def unties_head(self) -> bool:

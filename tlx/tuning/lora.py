@@ -1,7 +1,8 @@
 """Low-rank adaptation. Hu et al. 2021, arXiv:2106.09685."""
 
+import dataclasses
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
@@ -38,14 +39,14 @@ class LoRA(Tuner):
   """W + (alpha / rank) · AB for each kernel in `targets`, with A and B beside it as `lora_a` and
   `lora_b`. B starts at zero.
 
-  With `scaled_start`, A is uniform within ±RMS(W), so that a step changes each kernel by a like
+  With `scaled_start`, A is uniform within ±RMS(W), so that Adam changes each kernel by a like
   share: T5's differ twentyfold in size. Without, it is within ±1/√fan-in, as in PEFT.
   """
 
   rank: int = 32
   alpha: float = 64.0
   targets: Selector = LAYER_KERNELS
-  scaled_start: bool = True
+  scaled_start: bool | None = None  # by default, except in meta-learning
 
   def __post_init__(self) -> None:
     super().__post_init__()
@@ -56,10 +57,14 @@ class LoRA(Tuner):
     added: Params = {}
     for path, kernel in kernels(params, self.targets, self).items():
       a = uniform(key_for(key, f"{path}/kernel"), (len(kernel), self.rank), kernel.dtype)
-      if self.scaled_start:
+      if self.scaled_start is not False:
         a *= jnp.sqrt(sum_of_squares(kernel) / kernel.shape[1])
       added[path] = {"lora_a": a, "lora_b": jnp.zeros((self.rank, kernel.shape[1]), a.dtype)}
     return selectors.unflatten(added)
+
+  def for_episodes(self) -> Self:
+    """An inner loop's plain descent would step by the square of A's scale, and diverge."""
+    return dataclasses.replace(self, scaled_start=bool(self.scaled_start))
 
   def weights(self, params: Params) -> Params:
     return rewritten(params, "lora_a", self._wrapped)

@@ -3,7 +3,7 @@
 import zlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import jax
 
@@ -54,6 +54,10 @@ class Tuner:
   def rate(self, recipe: Recipe) -> float:
     """Adam's by default."""
     return recipe.new_rate
+
+  def for_episodes(self) -> Self:
+    """As it starts under a meta-learner."""
+    return self
 
   @property
   def unties_head(self) -> bool:
