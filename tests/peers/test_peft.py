@@ -95,6 +95,13 @@ def test_a_lora_gives_the_same_logits_on_both_sides(ask_jobs, tmp_path):
   with pytest.raises(UserError, match=r"is \(32, 32\), and the model's is \(32, 16\)"):
     tlx.load(tmp_path / "t5-there", base=narrow)
   config = tmp_path / "t5-there/adapter_config.json"
-  config.write_text(json.dumps(json.loads(config.read_text()) | {"use_dora": True}))
-  with pytest.raises(UserError, match="sets use_dora"):
-    tlx.load(config.parent)
+  settings = json.loads(config.read_text())
+  for change, cause in [
+    ({"use_dora": True}, "sets use_dora"),
+    ({"r": 4}, "the rank 4, not 2"),
+    ({"target_modules": ["q", "v", "wo"]}, r"targets .*wo, and has no tensors"),
+    ({"base_model_name_or_path": str(config.parent)}, "its own base"),
+  ]:
+    config.write_text(json.dumps(settings | change))
+    with pytest.raises(UserError, match=cause):
+      tlx.load(config.parent)

@@ -206,7 +206,6 @@ def test_a_qlora_step_never_holds_all_its_layers_unpacked():
     (lambda: tuning.Prefix(targets="*/attn"), r"matches '\*/attn'"),
     (lambda: tuning.Prefix(targets="*/mlp"), "only attentions"),
     (lambda: tuning.Combined([tuning.NF4("*/dense"), tuning.LoRA()]), r"matches '\*/dense'"),
-    (lambda: tuning.NF4(), "NF4 trains nothing"),
     (lambda: tuning.Combined([tuning.NF4(), tuning.TopLayers(1)]), "Packed weights cannot train"),
     (lambda: tuning.Combined([tuning.LoRA(), TUNERS["qlora"]]), "LoRA is combined with itself"),
     (lambda: tuning.Combined([tuning.Prompt(), tuning.PTuning()]), "both add encoder/prompt"),

@@ -11,10 +11,11 @@ import safetensors.numpy
 import tlx
 from tests.helpers import assert_close, logged_rows, sentiment_rows, weights, write_csv
 from tests.tuning.tuners import TUNERS, plain_model
-from tlx import cli, data, studies, tuning
+from tlx import cli, data, runs, studies, tuning
 from tlx.config import files, strict
 from tlx.core import selectors
 from tlx.core.errors import Stopped, UserError
+from tlx.models.model import as_arrays
 
 
 @pytest.fixture(scope="module")
@@ -105,6 +106,23 @@ def test_unfreezing_leaves_a_layer_bit_identical_until_its_turn(folder_of, revie
   assert news == [{"norm"}, {"layer_1"}, {"layer_0", "positions"}, {"table"}]
 
 
+def test_qlora_goes_on_from_where_it_was(finetune, tmp_path, reviews):
+  first = finetune(tuning="qlora")
+  columns = {"train": reviews, "input": "text", "target": "label", "out": tmp_path / "next"}
+  then = tlx.load(
+    runs.Run(
+      data.table_task(reviews, inputs=["text"], target="label"),
+      str(first.folder),
+      tuner=configured("qlora").tuner,
+    )
+  )
+  assert_close(*(as_arrays(model.params) for model in (then, tlx.load(first))), 2e-3)
+  with pytest.raises(UserError, match="must train them further"):
+    tlx.finetune(first, tuning="lora", **columns)
+  with pytest.raises(UserError, match="NF4 trains nothing"):
+    finetune("packed", tuner=tuning.NF4())
+
+
 def test_what_cannot_be_merged_trains_on_or_is_refused(finetune, reviews, tmp_path):
   first = finetune(tuning="adapter", eval=reviews)
   adapter, columns = first.folder / "adapter.safetensors", {"input": "text", "target": "label"}
@@ -155,7 +173,7 @@ def test_a_prompt_can_be_meta_learnt_and_adapted(tiny_folder, tmp_path):
 
 
 def test_a_comparison_gives_the_mean_its_interval_and_the_costs():
-  trials = [studies.Trial({"f1": f1}, 1234, 9, 0.5, 2**21) for f1 in (0.5, 0.6, 0.7)]
+  trials = [studies.Trial({"f1": f1}, 10, 1234, 9, 0.5, 2**21) for f1 in (0.5, 0.6, 0.7)]
   comparison = studies.Comparison.of("a $ title $_", "f1", {"lora": trials, "one": trials[:1]})
   assert comparison.rows[0].interval == pytest.approx(4.3027 * 0.1 / 3**0.5, 1e-4)
   rows = [[cell.strip() for cell in line.split("|")[1:-1]] for line in str(comparison).split("\n")]
@@ -192,7 +210,11 @@ def test_compare_runs_each_tuning_and_seed_and_resumes(tiny_folder, reviews, tmp
   assert row.scores == [each["accuracy"] for each in results]
   assert json.loads((out / "lora-0/trial.json").read_text())["seconds"] == first[1]["seconds"]
   assert 2**27 < row.peak_bytes < 2**31
-  with pytest.raises(UserError, match=r"With lora: .* other settings"):
+  with pytest.raises(UserError, match="other settings"):
     tlx.compare(tiny_folder, tuning="lora", steps=3, batch_size=4, **columns)
+  with pytest.raises(UserError, match=r"With adapter: Nothing uses tuning.*LoRA.rank"):
+    only_for_one = {"bindings": ["LoRA.rank = 1"], "out": tmp_path / "new"}
+    tlx.compare(tiny_folder, tuning=["lora", "adapter"], **columns | only_for_one)
+  assert not (tmp_path / "new").exists()
   with pytest.raises(UserError, match="holds something else"):
     tlx.compare(tiny_folder, **columns | {"out": tmp_path})

@@ -1,23 +1,25 @@
 """Answers "how should I adapt this model to my data?" by trying."""
 
+import itertools
 import json
 import logging
 import os
 import re
 import resource
+import signal
 import statistics
 import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import jax
 import numpy as np
 
-from tlx.api.training import as_list, finetune
+from tlx.api.training import ONLY_CHECK, as_list, finetune
 from tlx.config import files
 from tlx.core import meshes, paths, selectors
 from tlx.core.checks import require_at_least
@@ -26,6 +28,7 @@ from tlx.core.types import Place
 from tlx.runs.folder import RESULTS, RunFolder, refuse_unless_empty
 from tlx.runs.run import NOT_FOR_FROZEN
 from tlx.studies import Comparison, Trial
+from tlx.training.stopping import on_sigterm
 
 TUNINGS = ("frozen", "lora", "adapter", "prefix", "full")
 
@@ -60,31 +63,40 @@ def compare(
   if not ((folder := paths.as_path(out)) / _MARK).exists():
     refuse_unless_empty(folder, "Choose a new or empty folder for the comparison.")
   options |= {"model": model, "train": train, "eval": eval}
-  trials: dict[str, list[Trial]] = {name: [] for name in names}
-  for seed in range(seeds):
-    # Frozen features go last, so that a mistake in the options is not taken for one of theirs.
-    for name in sorted(trials, key=lambda name: name == "frozen"):
-      _log.info("Comparing: %s, seed %d", name, seed)
-      run = folder / f"{name}-{seed}"
-      own = options | {"tuning": names[name], "seed": seed, "out": run}
-      try:
-        trial = _in_own_process(_without_steps(own) if name == "frozen" else own)
-      except UserError as error:
-        if name != "frozen" or tuning or RunFolder(run).record():
-          raise UserError(f"With {name}: {error}") from error
-        _log.warning("Frozen features are left out: %s", error)
-        del trials[name]
-        continue
-      trials[name].append(trial)
-      metric = metric or next(iter(trial.metrics))
-      if metric not in trial.metrics:
-        raise UserError(f"{name} reports no {metric!r}. {suggest(metric, trial.metrics)}")
-  assert metric
-  steps = {int(trial.metrics["step"]) for own in trials.values() for trial in own} - {0}
-  budget = f", {max(steps):,} steps" if steps else ""
-  title = f"{paths.name_of(model)} on {paths.as_path(eval).name}{budget}, {seeds} seed"
-  comparison = Comparison.of(title + "s" * (seeds > 1), metric, trials)
-  comparison.write(folder)
+  plans = {name: options | {"tuning": own} for name, own in names.items()}
+  plans |= {"frozen": _without_steps(plans["frozen"])} if "frozen" in plans else {}
+  for name, cause in _in_own_process(_mistakes, plans).items():
+    if name != "frozen" or tuning:
+      raise UserError(f"With {name}: {cause}")
+    _log.warning("Frozen features are left out: %s", cause)
+    del plans[name]
+  paths.make_folder(folder)
+  (folder / _MARK).write_bytes(b"")
+
+  trials: dict[str, list[Trial]] = {}
+  failures = {}
+  for seed, name in itertools.product(range(seeds), plans):
+    if name in failures:
+      continue
+    _log.info("Comparing: %s, seed %d", name, seed)
+    own = plans[name] | {"seed": seed, "out": folder / f"{name}-{seed}"}
+    try:
+      trial = Trial(*_in_own_process(_trial, own))
+    except RunError as error:  # such as a lack of memory, which the others may not meet
+      failures[name] = f"With {name}: {error}"
+      trials.pop(name, None)
+      continue
+    trials.setdefault(name, []).append(trial)
+    if (metric := metric or next(iter(trial.metrics))) not in trial.metrics:
+      raise UserError(f"{name} reports no {metric!r}. {suggest(metric, trial.metrics)}")
+  if trials and metric:
+    steps = max(trial.steps for own in trials.values() for trial in own)
+    budget = f"{steps:,} steps, " * bool(steps) + f"{seeds} seed" + "s" * (seeds > 1)
+    title = f"{paths.name_of(model)} on {paths.as_path(eval).name}, {budget}"
+    (comparison := Comparison.of(title, metric, trials)).write(folder)
+  if failures:
+    others = [f"The others are compared in {folder / 'table.md'}."] if trials else []
+    raise RunError("\n".join([*failures.values(), *others]))
   return comparison
 
 
@@ -105,20 +117,22 @@ def _without_steps(options: dict[str, Any]) -> dict[str, Any]:
   return kept | {"bindings": bindings}
 
 
-def _in_own_process(options: dict[str, Any]) -> Trial:
+def _in_own_process(function: Callable[[Any], Any], options: Mapping[str, Any]) -> Any:
   request = json.dumps(options, default=_as_plain)
   with tempfile.TemporaryDirectory() as scratch:
     reply = Path(scratch, "reply.json")
-    code = f"import sys, {__name__} as it; it.serve(*sys.argv[1:])"
-    status = subprocess.run([sys.executable, "-c", code, request, reply], check=False).returncode
-    if not reply.exists():
-      if not status:
-        raise Stopped
-      raise RunError(f"{options['out']} ended with status {status}. The same command resumes.")
+    code = f"import sys, {__name__} as it; it.serve(it.{function.__name__}, *sys.argv[1:])"
+    child = subprocess.Popen([sys.executable, "-c", code, request, reply])
+    with child, on_sigterm(child.terminate):
+      status = child.wait()
+    if status in (0, -signal.SIGTERM) and not reply.exists():
+      raise Stopped
+    if status:
+      raise RunError(f"Its process ended with status {status}.")
     answer = json.loads(reply.read_text())
   if "error" in answer:
     raise (UserError if answer["is_users"] else RunError)(answer["error"])
-  return Trial(**answer)
+  return answer["result"]
 
 
 def _as_plain(value: Any) -> Any:
@@ -129,20 +143,31 @@ def _as_plain(value: Any) -> Any:
   return paths.name_of(value)
 
 
-def serve(request: str, reply: str) -> None:
+def serve(function: Callable[[Any], Any], request: str, reply: str) -> None:
   """The other end of `_in_own_process`."""
   try:
-    answer = _trial(json.loads(request))._asdict()
-  except (UserError, RunError) as error:
-    answer = {"error": str(error), "is_users": isinstance(error, UserError)}
+    answer = {"result": function(json.loads(request))}
+  except (UserError, RunError, OSError, jax.errors.JaxRuntimeError) as error:
+    answer = {"error": str(error).strip().split("\n")[0], "is_users": isinstance(error, UserError)}
+  except KeyboardInterrupt:
+    sys.exit(130)
   Path(reply).write_text(json.dumps(answer))
+
+
+def _mistakes(plans: Mapping[str, dict[str, Any]]) -> dict[str, str]:
+  """By tuning. Frozen features go last, so that a mistake in all is not taken for theirs."""
+  logging.getLogger("tlx").setLevel(logging.ERROR)  # the runs will say the rest
+  for name in sorted(plans, key=lambda name: name == "frozen"):
+    try:
+      finetune(**plans[name], out=ONLY_CHECK)
+    except UserError as error:
+      return {name: str(error)}
+  return {}
 
 
 def _trial(options: dict[str, Any]) -> Trial:
   folder, began = paths.as_path(options["out"]), time.perf_counter()
   earlier, had_finished = _logged_rows(folder)[-1:], (folder / RESULTS).exists()
-  paths.make_folder(folder.parent)
-  (folder.parent / _MARK).write_bytes(b"")
   metrics = finetune(**options).metrics  # which also checks that a finished run is this one
   rows = _logged_rows(folder)
   if had_finished and rows[-1:] == earlier and (folder / _TRIAL).exists():
@@ -152,9 +177,9 @@ def _trial(options: dict[str, Any]) -> Trial:
   assert saved
   blueprint = saved.blueprint()
   trained, _ = selectors.split(blueprint.shapes(meshes.imagined()), blueprint.tuned)
-  steps = [row["seconds_per_step"] for row in rows[1:] or rows]
-  median = statistics.median(steps) if steps else None
-  trial = Trial(metrics, selectors.count(trained), seconds, median, _peak_bytes())
+  times = [row["seconds_per_step"] for row in rows[1:] or rows]
+  steps, median = (int(rows[-1]["step"]), statistics.median(times)) if rows else (0, None)
+  trial = Trial(metrics, steps, selectors.count(trained), seconds, median, _peak_bytes())
   paths.write_atomically(folder / _TRIAL, json.dumps(trial._asdict(), indent=2) + "\n")
   return trial
 

@@ -92,16 +92,19 @@ def export(
   *,
   adapter: bool = False,
   shard_bytes: int = 5 * 10**9,
-  **loading: Any,
+  mesh: Mapping[str, int] | None = None,
+  module: str | None = None,
+  base: Place | None = None,
 ) -> Path:
   """Writes safetensors, a config and the tokenizer, for `transformers` to load.
 
-  With `adapter`, it writes only a run's LoRA and head, for `peft`. `loading` goes to `load`.
+  With `adapter`, it writes only a run's LoRA and head, for `peft`. The last three are `load`'s.
   """
   hosts.join()
   folder = paths.as_path(folder)
   advice = "Choose a new or empty folder to export to."
   hosts.on_leader("folder", lambda: refuse_unless_empty(folder, advice))
+  loading: dict[str, Any] = {"mesh": mesh, "module": module, "base": base}
   # Each may refuse, before any folder is made.
   write = _adapter_writer(model, **loading) if adapter else _writer(model, shard_bytes, **loading)
 

@@ -29,6 +29,9 @@ from tlx.runs.meta_job import MetaJob
 from tlx.runs.opening import family_named
 from tlx.runs.text_job import TextJob
 
+ONLY_CHECK = Path()
+"""Given as `out`, this very object makes a call check its settings and data, and not train."""
+
 
 @dataclass(frozen=True)
 class Result:
@@ -216,6 +219,10 @@ def _train(
   settings: Mapping[str, Any],
   path: Path | None = None,
 ) -> Result:
+  if out is ONLY_CHECK:
+    hosts.join()
+    with _configured(text, bindings, settings, path):
+      return Result(out, {})
   folder = _vacant_or_own(out)
   with _configured(text, bindings, settings, path) as (job, config):
     chosen: dict[str, Any] = {"dtype": job.execution.dtype, "clip_norm": job.clip_norm}

@@ -11,7 +11,7 @@ import jax
 from jax.sharding import Mesh
 from tabulate import tabulate
 
-from tlx.core import devices, meshes, placing, programs, selectors, sharding
+from tlx.core import devices, meshes, placing, programs, sharding
 from tlx.data import Task
 from tlx.planning.footprint import ROWS, Footprint, axes_of
 from tlx.runs import Run
@@ -118,7 +118,7 @@ def plan(job: Job, device: str, make_job: Callable[[Run], Job]) -> Plan:
       others += on_every_mesh(remat=not job.run.network, microbatches=parts)
     parts *= 2
   that_fit = sorted((each for each in others if each.fits), key=lambda each: each.estimated_seconds)
-  return Plan(device, usable, selectors.count(job.abstract_params), job.rows, asked, that_fit)
+  return Plan(device, usable, job.blueprint.count(job.abstract_params), job.rows, asked, that_fit)
 
 
 def needs(job: Job, chip: devices.Device, usable: int, shapes: list[dict[str, int]]) -> list[Needs]:

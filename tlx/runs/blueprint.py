@@ -45,7 +45,7 @@ class Blueprint:
 
   def shapes(self, mesh: Mesh) -> Params:
     own = self.own_shapes(mesh)
-    assert self.tuned  # which has checked a tuner's targets, before any are packed
+    _ = self.tuned  # which checks a tuner's targets, before any are packed
     every = jax.eval_shape(lambda own: self.complete(self._pack(own), jax.random.key(0)), own)
     return sharding.placed_like(mesh, every, own)
 
@@ -83,6 +83,11 @@ class Blueprint:
     """The paths of the parameters that a loss is a function of. The rest are frozen."""
     own = self.own_shapes(meshes.imagined())
     return list(selectors.flatten(jax.eval_shape(self._tuned, own, jax.random.key(0))))
+
+  def count(self, params: Params | jax.Array) -> int:
+    """A packed weight counts as one."""
+    unpack = self.tuner.unpack if self.tuner else dict
+    return selectors.count(jax.eval_shape(unpack, {"all": params}))
 
   def episodes_at_once(self, params: Params, available: int, mesh: Mesh) -> int:
     tuned, frozen = map(selectors.count, selectors.split(params, self.tuned))
@@ -139,8 +144,6 @@ class Blueprint:
       base = self.base(Execution())
       tuned |= base.init(keys[1])
       tuned = selectors.merge(tuned, {OWN: self.method.init(base, tuned, keys[2])})
-    if not tuned:
-      raise UserError(f"{type(self.tuner).__name__} trains nothing here. Combine it with another.")
     return tuned
 
   @functools.cached_property

@@ -85,7 +85,7 @@ def _heading(facts: Inspection | EpisodeInspection, unit: str) -> list[str]:
 def inspect(job: Job, examples: int = 2) -> Inspection | EpisodeInspection:
   common = (
     job.weights_from,
-    {name: selectors.count(part) for name, part in job.abstract_params.items()},
+    {name: job.blueprint.count(part) for name, part in job.abstract_params.items()},
     selectors.count(job.abstract_state.trainable),
     job.steps,
     job.run.batch_size,

@@ -19,6 +19,8 @@ from tlx.core.errors import UserError, suggest
 from tlx.core.fingerprints import describe, digest
 from tlx.core.types import Batch, Context, LossOutput, Params
 from tlx.data import worker
+from tlx.meta.base import READOUT
+from tlx.meta.method import OWN
 from tlx.models import Execution, Tokenizer, Usage
 from tlx.models.family import Recipe
 from tlx.models.model import Origin, from_scratch
@@ -107,6 +109,8 @@ class Job(abc.ABC):
     for name in sorted(EVALUATION) if not self.contents()[1] else ():
       if getattr(run, name) != getattr(Run, name):
         raise UserError(f"{name} needs data to evaluate on. Give --eval or a validation split.")
+    if not trainable:
+      raise UserError(f"{type(run.tuner).__name__} trains nothing here. Combine it with another.")
     recipe = self.origin.architecture.recipe if self.origin else _FOR_SMALL_NETWORKS
     self.optimizer = run.optimizer or default_optimizer(vars(run), lambda: recipe)
     self.learning_rate = run.learning_rate or self._usual_rate(recipe)
@@ -114,6 +118,7 @@ class Job(abc.ABC):
     optimizer = self.optimizer(learning_rate=self._learning_rate)
     self.abstract_params = self.blueprint.shapes(self.mesh)
     self._require_origins_tuner()
+    of_method = [path for path in trainable if path.partition("/")[0] in (READOUT, OWN)]
     self.learner = GradientLearner(
       self.loss,
       optimizer,
@@ -122,8 +127,10 @@ class Job(abc.ABC):
       self.clip_norm,
       apart=self.mesh if apart else None,
       penalty=run.penalty,
-      new=self.origin.new if self.origin else (),
-      rate_factors=rate_factors(self.abstract_params, self.steps, run.layer_decay, run.unfreezing),
+      new=[*(self.origin.new if self.origin else ()), *of_method],
+      rate_factors=rate_factors(
+        self.abstract_params, trainable, self.steps, run.layer_decay, run.unfreezing
+      ),
     )
     shapes = jax.eval_shape(self.learner.init, self.abstract_params)
     self.abstract_state = sharding.placed_like(self.mesh, shapes, self.abstract_params)
@@ -252,8 +259,8 @@ class Job(abc.ABC):
       self.origin and self.origin.tuner and describe(self.origin.tuner) != describe(self.run.tuner)
     ):
       raise UserError(
-        f"{self.origin.name} has additions that cannot be merged, so a run from it must train them "
-        f"further. Give it the same tuner: {self.origin.tuner}."
+        f"{self.origin.name} keeps its tuner's additions apart, so a run from it must train them "
+        f"further. Give it the same tuner, {self.origin.tuner}, or for QLoRA, export it first."
       )
 
   def _learning_rate(self, step: jax.Array) -> jax.Array:

@@ -55,6 +55,8 @@ def open_folder(
   wanted = f"{config.get('base_model_name_or_path') or ''}{revision}"
   if not (base or wanted):
     raise UserError(f"{name} does not say which model it adapts. Name that with --base.")
+  if paths.as_path(base or wanted).resolve() == folder.resolve():
+    raise UserError(f"{name} cannot be its own base. Name the model that it adapts with --base.")
   try:
     parent = open_model(base or wanted)
   except UserError as error:
@@ -144,15 +146,19 @@ def _changes(
 ) -> dict[str, list[np.ndarray]]:
   """By path: two factors of what is to be added, or one array to take the parameter's place."""
   architecture, changes, used = origin.architecture, {}, set()
-  table = architecture.weight_table()
+  table, lacking = architecture.weight_table(), list[str]()
   for path, like in selectors.flatten(abstract_params(architecture, meshes.imagined())).items():
     (part, parts), name = table[path].part, _plain(table[path].name, architecture)
     columns = slice(part * like.shape[-1], (part + 1) * like.shape[-1])
     implied = (*like.shape[:-1], parts * like.shape[-1])
+    module = table[path].name.removesuffix(".weight")
     factors = [name.replace(".weight", f".lora_{side}.weight") for side in "AB"]
     if path.endswith("/kernel") and set(factors) <= tensors.keys():
       a, b = (tensors[factor].T for factor in factors)
-      scale = _scale(config, table[path].name.removesuffix(".weight"), len(b))
+      if len(b) != (rank := _setting(config, "r", "rank_pattern", module)):
+        raise UserError(f"{misfit}: its config gives {module} the rank {rank}, not {len(b)}.")
+      scale = _setting(config, "lora_alpha", "alpha_pattern", module)
+      scale /= math.sqrt(rank) if config.get("use_rslora") else rank
       changes[path], shape = [a, b[:, columns] * scale], (len(a), b.shape[1])
       used.update(factors)
     elif name in tensors:
@@ -160,20 +166,34 @@ def _changes(
       changes[path], shape = [whole[..., columns]], whole.shape
       used.add(name)
     else:
+      lacking += [module] if "/layer_" in path and _is_targeted(config, module, path) else []
       continue
     if shape != implied:
       raise UserError(f"{misfit}: its {name} is {shape}, and the model's is {implied}.")
   if spare := sorted(tensors.keys() - used):
     raise UserError(f"{misfit}, which has no place for {listing(spare)}. Check --base.")
+  if lacking:
+    raise UserError(f"{misfit}: it targets {listing(lacking)}, and has no tensors for them.")
   if missing := [table[path].name for path in origin.new if path not in changes]:
     raise UserError(f"{misfit}: neither has {listing(missing)}. Name the head in modules_to_save.")
   return changes
 
 
-def _scale(config: Mapping[str, Any], module: str, rank: int) -> float:
-  patterns = (config.get("alpha_pattern") or {}).items()
-  own = (alpha for pattern, alpha in patterns if re.fullmatch(rf"(.*\.)?({pattern})", module))
-  return next(own, config["lora_alpha"]) / (math.sqrt(rank) if config.get("use_rslora") else rank)
+def _setting(config: Mapping[str, Any], name: str, by_pattern: str, module: str) -> float:
+  patterns = (config.get(by_pattern) or {}).items()
+  own = (value for pattern, value in patterns if re.fullmatch(rf"(.*\.)?({pattern})", module))
+  return next(own, config.get(name, 8))  # PEFT's default for both
+
+
+def _is_targeted(config: Mapping[str, Any], module: str, path: str) -> bool:
+  """For certain, which it is not if the config leaves some modules out."""
+  targets = config.get("target_modules") or []
+  is_partial = config.get("exclude_modules") or config.get("layers_to_transform") is not None
+  if is_partial or not path.endswith("/kernel"):
+    return False
+  if isinstance(targets, str):
+    return bool(re.fullmatch(targets, module))
+  return any(f".{module}".endswith(f".{target}") for target in targets)
 
 
 def documents(saved: Saved, mesh: Mesh) -> dict[str, bytes]:
@@ -250,6 +270,12 @@ def _lora_of(saved: Saved) -> LoRA:
     )
   if not saved.record["base"]:
     raise UserError(f"{saved.name} has no pretrained base model. Export without --adapter.")
+  base = paths.as_path(saved.record["base"]["name"])
+  if base.exists() and not huggingface.config_in(base):
+    raise UserError(
+      f"{saved.name} was trained on {base}, which peft cannot load. Export without --adapter, or "
+      "train on an export of that model."
+    )
   configs.write(blueprint.architecture, saved.usage.labels)  # type: ignore[arg-type]  # may refuse
   return tuners[0]  # type: ignore[return-value]
 

@@ -47,7 +47,8 @@ def default_optimizer(
 
   Adafactor's steps are relative to a weight's size, so it hardly moves one that starts at 0.
   """
-  if settings.get("tuner") or settings.get("method"):
+  tuner = settings.get("tuner")
+  if (tuner and getattr(tuner, "adds", True)) or settings.get("method"):
     return training.adamw
   is_pretrained = not (settings.get("architecture") or settings.get("from_scratch"))
   return training.adamw if is_pretrained and recipe().adam else training.adafactor

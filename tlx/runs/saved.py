@@ -17,6 +17,7 @@ from tlx.models.model import Origin, as_arrays, unmergeable
 from tlx.runs import records
 from tlx.runs.blueprint import Blueprint
 from tlx.training.checkpoints import FORMAT_VERSION
+from tlx.tuning.combined import packs
 
 _SETTINGS = ("tuner", "trainable", "method", "transductive")
 
@@ -81,7 +82,9 @@ class Saved:
     )
     if not tuner:
       return origin
-    is_kept = unmergeable(jax.eval_shape(blueprint.merged, blueprint.shapes(meshes.imagined())))
+    merged = jax.eval_shape(blueprint.merged, blueprint.shapes(meshes.imagined()))
+    # Packed again, a merged kernel would round back to the levels that it began on.
+    is_kept = packs(tuner) or unmergeable(merged)
 
     def read(abstract: Params) -> Params:
       def wanted(params: Params) -> Params:
@@ -99,8 +102,7 @@ class Saved:
 
   def _tuned_model(self) -> Blueprint:
     tuner = records.from_json(self.record.get("tuner"), self.module)
-    # `trainable` adds no parameter, and is here since a tuner that only packs trains nothing.
-    return Blueprint(self._architecture(), tuner, self.record.get("trainable"), spec=self._spec)
+    return Blueprint(self._architecture(), tuner, spec=self._spec)
 
   @property
   def _spec(self) -> Spec | None:

@@ -9,7 +9,7 @@ from tlx.core.errors import UserError
 from tlx.core.ragged import Examples, Ragged
 from tlx.core.types import Batch
 from tlx.data.labelled import make_batch
-from tlx.data.packing import Packer
+from tlx.data.packing import Packer, with_slots
 from tlx.data.splits import Lengths, room_for
 from tlx.inference.generation import report_losses
 from tlx.models import Tokenizer
@@ -51,4 +51,4 @@ def of_texts(
       raise UserError(f"The vocabulary cannot tell {twin!r} from {target!r}. Spell them otherwise.")
   examples = Examples(inputs, tokens)
   packer = Packer.plan([examples], row_multiple=row_multiple)
-  return packer(examples), room_for(tokens.lengths.max())
+  return with_slots(packer(examples)), room_for(tokens.lengths.max())

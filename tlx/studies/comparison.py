@@ -19,6 +19,7 @@ class Trial(NamedTuple):
   """One run's results, and what it cost."""
 
   metrics: Mapping[str, float]
+  steps: int
   parameters: int  # that trained
   seconds: float  # from opening the model to its scores
   seconds_per_step: float | None

@@ -1,6 +1,6 @@
 """Rates that depend on how deep a parameter lies: discriminative rates and gradual unfreezing."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -35,23 +35,27 @@ class Unfreezing:
     require_at_least(0, first=self.first)
     require_at_least(1, every=self.every)
 
-  def starts(self, params: Params, steps: int) -> dict[str, int]:
-    """The step, counted from 0, at which each parameter begins to train."""
-    is_always = selectors.flatten(selectors.select(params, self.always))
-    stages = {
-      path: 0 if is_always[path] else max(depth - self.first, 0)
-      for path, depth in depths(params).items()
-    }
-    every = self.every or steps / (max(stages.values()) + 1)
-    return {path: int(stage * every) for path, stage in stages.items()}
+  def starts(self, params: Params, trained: Sequence[str], steps: int) -> dict[str, int]:
+    """The step, counted from 0, at which each begins. A depth where none trains takes no stage."""
+    is_always, depth = selectors.flatten(selectors.select(params, self.always)), depths(params)
+    turns = {path: 0 if is_always[path] else max(depth[path] - self.first, 0) for path in trained}
+    stages = sorted(set(turns.values()))
+    every = self.every or steps / len(stages)
+    return {path: int(stages.index(turn) * every) for path, turn in turns.items()}
 
 
 def rate_factors(
-  params: Params, steps: int, layer_decay: float | None, unfreezing: Unfreezing | None
+  params: Params,
+  trained: Sequence[str],
+  steps: int,
+  layer_decay: float | None,
+  unfreezing: Unfreezing | None,
 ) -> RateFactors | None:
-  """`layer_decay` multiplies the rate once more at each depth."""
+  """`layer_decay` multiplies the rate once more at each depth below the first that trains."""
   if not (layer_decay or unfreezing):
     return None
-  shares = {path: (layer_decay or 1.0) ** depth for path, depth in depths(params).items()}
-  starts = unfreezing.starts(params, steps) if unfreezing else dict.fromkeys(shares, 0)
+  depth = depths(params)
+  top = min(depth[path] for path in trained)
+  shares = {path: (layer_decay or 1.0) ** (depth[path] - top) for path in trained}
+  starts = unfreezing.starts(params, trained, steps) if unfreezing else dict.fromkeys(shares, 0)
   return lambda step: {path: jnp.where(step >= starts[path], shares[path], 0.0) for path in shares}

@@ -31,7 +31,7 @@ class PullToStart:
   This is L²-SP, of Li, Grandvalet and Davoine 2018, arXiv:1802.01483. A new head is left free.
   """
 
-  strength: float = 0.01
+  strength: float = 1e-4
   pulled: Selector = "*"
 
   def __post_init__(self) -> None:

@@ -9,11 +9,17 @@ from tlx.core import hosts
 
 
 @contextlib.contextmanager
-def noting_sigterm() -> Iterator[Callable[[], bool]]:
-  """Yields a function that tells every host whether any has had the signal."""
-  signals: list[int] = []
+def on_sigterm(act: Callable[[], object]) -> Iterator[None]:
   with contextlib.ExitStack() as stack:
     if threading.current_thread() is threading.main_thread():  # no other may set a handler
-      before = signal.signal(signal.SIGTERM, lambda number, frame: signals.append(number))
+      before = signal.signal(signal.SIGTERM, lambda number, frame: act())
       stack.callback(signal.signal, signal.SIGTERM, signal.SIG_DFL if before is None else before)
+    yield
+
+
+@contextlib.contextmanager
+def noting_sigterm() -> Iterator[Callable[[], bool]]:
+  """Yields a function that tells every host whether any has had the signal."""
+  signals: list[bool] = []
+  with on_sigterm(lambda: signals.append(True)):
     yield lambda: bool(hosts.most(len(signals)))

@@ -18,7 +18,16 @@ from tlx.core.types import Params
 from tlx.layers.basic import ACTIVATIONS
 from tlx.models.family import Recipe
 from tlx.tuning.gates import Gateable
-from tlx.tuning.tuner import Sublayer, Tuner, key_for, rewritten, sublayers, uniform, without
+from tlx.tuning.tuner import (
+  ScaledStart,
+  Sublayer,
+  Tuner,
+  key_for,
+  rewritten,
+  sublayers,
+  uniform,
+  without,
+)
 
 
 class Bottleneck(Gateable):
@@ -91,7 +100,7 @@ class Adapter(Tuner):
 
 
 @dataclass(frozen=True)
-class ParallelAdapter(Adapter):
+class ParallelAdapter(Adapter, ScaledStart):
   """A bottleneck that reads its sublayer's input, and whose output is multiplied by `scale`.
 
   He et al. 2022, arXiv:2110.04366.
@@ -110,6 +119,13 @@ class ParallelAdapter(Adapter):
 
   def rate(self, recipe: Recipe) -> float:
     return recipe.new_rate
+
+  def _matrices(self, sublayer: Sublayer, key: jax.Array) -> Params:
+    own, last = (
+      super()._matrices(sublayer, key),
+      sublayer.params.get("out") or sublayer.params["down"],
+    )
+    return own | {"down": own["down"] * self.start_scale(last["kernel"])}
 
   def _fields(self, own: Params, params: Params) -> dict[str, Any]:
     return own | {name: own[name] * self.scale for name in ("up", "up_bias")} | {"parallel": True}

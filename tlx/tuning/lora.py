@@ -1,20 +1,27 @@
 """Low-rank adaptation. Hu et al. 2021, arXiv:2106.09685."""
 
-import dataclasses
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 
 from tlx.core import selectors
 from tlx.core.checks import require_at_least, require_positive
-from tlx.core.precision import matmul, sum_of_squares
+from tlx.core.precision import matmul
 from tlx.core.selectors import Selector
 from tlx.core.types import Params
 from tlx.layers.additions import dense, project
 from tlx.tuning.gates import Gateable
-from tlx.tuning.tuner import LAYER_KERNELS, Tuner, kernels, key_for, rewritten, uniform, without
+from tlx.tuning.tuner import (
+  LAYER_KERNELS,
+  ScaledStart,
+  kernels,
+  key_for,
+  rewritten,
+  uniform,
+  without,
+)
 
 
 class LowRank(Gateable):
@@ -35,18 +42,16 @@ class LowRank(Gateable):
 
 
 @dataclass(frozen=True)
-class LoRA(Tuner):
+class LoRA(ScaledStart):
   """W + (alpha / rank) · AB for each kernel in `targets`, with A and B beside it as `lora_a` and
   `lora_b`. B starts at zero.
 
-  With `scaled_start`, A is uniform within ±RMS(W), so that Adam changes each kernel by a like
-  share: T5's differ twentyfold in size. Without, it is within ±1/√fan-in, as in PEFT.
+  With `scaled_start`, A is uniform within ±RMS(W). Without, within ±1/√fan-in, as in PEFT.
   """
 
   rank: int = 32
   alpha: float = 64.0
   targets: Selector = LAYER_KERNELS
-  scaled_start: bool | None = None  # by default, except in meta-learning
 
   def __post_init__(self) -> None:
     super().__post_init__()
@@ -57,14 +62,9 @@ class LoRA(Tuner):
     added: Params = {}
     for path, kernel in kernels(params, self.targets, self).items():
       a = uniform(key_for(key, f"{path}/kernel"), (len(kernel), self.rank), kernel.dtype)
-      if self.scaled_start is not False:
-        a *= jnp.sqrt(sum_of_squares(kernel) / kernel.shape[1])
+      a *= self.start_scale(kernel)
       added[path] = {"lora_a": a, "lora_b": jnp.zeros((self.rank, kernel.shape[1]), a.dtype)}
     return selectors.unflatten(added)
-
-  def for_episodes(self) -> Self:
-    """An inner loop's plain descent would step by the square of A's scale, and diverge."""
-    return dataclasses.replace(self, scaled_start=bool(self.scaled_start))
 
   def weights(self, params: Params) -> Params:
     return rewritten(params, "lora_a", self._wrapped)

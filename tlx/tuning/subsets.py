@@ -25,6 +25,8 @@ class HeadOnly(Tuner):
   A last layer that is tied to the embedding becomes a copy, so that inputs are read as before.
   """
 
+  adds = False
+
   def trains(self, params: Params) -> Sequence[str]:
     above = [path for path, depth in depths(params).items() if depth == 0]
     return [path for path in above if not path.startswith(("encoder/", "decoder/"))]
@@ -39,6 +41,8 @@ class TopLayers(Tuner):
   """The last `layers` of each stack, and all that is above them."""
 
   layers: int = 2
+
+  adds = False
 
   def __post_init__(self) -> None:
     super().__post_init__()

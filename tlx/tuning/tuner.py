@@ -1,15 +1,17 @@
 """The seam between a model's parameters and whatever trains them."""
 
+import dataclasses
 import zlib
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from typing import Any, NamedTuple, Self
+from dataclasses import dataclass, field
+from typing import Any, ClassVar, NamedTuple, Self
 
 import jax
 
 from tlx.core import selectors
 from tlx.core.checks import check_fields
 from tlx.core.errors import UserError, listing
+from tlx.core.precision import sum_of_squares
 from tlx.core.selectors import Selector
 from tlx.core.types import Params
 from tlx.models.family import Recipe
@@ -23,6 +25,8 @@ class Tuner:
 
   A subclass is a frozen dataclass of JSON values, which overrides the methods that it needs.
   """
+
+  adds: ClassVar[bool] = True  # if not, it trains with the optimiser of full fine-tuning
 
   def __post_init__(self) -> None:
     check_fields(self)
@@ -63,6 +67,24 @@ class Tuner:
   def unties_head(self) -> bool:
     """Whether the vocabulary's output layer must be a matrix of its own."""
     return False
+
+
+@dataclass(frozen=True)
+class ScaledStart(Tuner):
+  """For a branch beside a kernel, which may start at that kernel's scale.
+
+  Adam then changes each by a like share, though T5's differ twentyfold in size.
+  """
+
+  scaled_start: bool | None = field(default=None, kw_only=True)  # by default, except in episodes
+
+  def start_scale(self, kernel: jax.Array) -> Any:
+    """How much it stretches a random vector."""
+    return 1 if self.scaled_start is False else (sum_of_squares(kernel) / kernel.shape[1]) ** 0.5
+
+  def for_episodes(self) -> Self:
+    """An inner loop's plain descent would step by the square of that scale, and diverge."""
+    return dataclasses.replace(self, scaled_start=bool(self.scaled_start))
 
 
 class Sublayer(NamedTuple):
