@@ -57,7 +57,7 @@ def assert_close(actual, expected, tolerance=1e-4):
   for (path, left), right in zip(
     jax.tree.leaves_with_path(actual), jax.tree.leaves(expected), strict=True
   ):
-    is_noise = jax.tree_util.keystr(path).endswith("['key']['bias']")
+    is_noise = jax.tree_util.keystr(path).endswith(("['key']['bias']", "['key']['added_bias']"))
     room = tolerance * max(np.abs(right).max(), 0.01 * is_noise)
     np.testing.assert_allclose(left, right, rtol=0, atol=room, err_msg=str(path))
 

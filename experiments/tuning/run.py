@@ -25,7 +25,7 @@ def options_for(study, data, out):
     sizes = {"steps": 100, "seeds": 1, "eval_examples": 300}
     return banking77 | split(data, out) | sizes | {"tuning": tunings}
   if study.endswith("banking77"):
-    return banking77 | {"steps": 150, "eval_examples": 1000}
+    return banking77 | {"steps": 100, "eval_examples": 1000}
   mrpc = {"train": data / "glue/MRPC/train.tsv", "eval": data / "glue/MRPC/dev.tsv"}
   return mrpc | {"input": ["#1 String", "#2 String"], "target": "Quality", "steps": 100}
 

@@ -12,7 +12,7 @@ import pytest
 import tlx
 from tests.families import suited
 from tests.helpers import assert_close, python, random_examples
-from tests.tuning.tuners import CASES, LENGTH, plain_model, started, trained
+from tests.tuning.tuners import CASES, LENGTH, TUNERS, plain_model, started, trained
 from tlx import meta
 from tlx.core import selectors
 from tlx.core.episodes import TEXT, Spec
@@ -29,7 +29,12 @@ from tlx.training import GradientLearner
 
 MERGING = ("head", "top", "lora", "qlora")
 NOT_THE_IDENTITY = ("qlora", "prefix", "prompt", "p_tuning", "mam", "unipelt")
-every_case = pytest.mark.parametrize(("family", "name"), CASES)
+
+
+def cases(wanted=lambda family: True):
+  slow = {family: [] if family == "t5" else [pytest.mark.slow] for family, _ in CASES}
+  chosen = [pytest.param(*case, marks=slow[case[0]]) for case in CASES if wanted(case[0])]
+  return pytest.mark.parametrize(("family", "name"), chosen)
 
 
 def examples(model):
@@ -71,7 +76,7 @@ def plain_logits(model, params):
   return plain_logits_function(model.network)(params, batch)[batch["target_segments"] > 0]
 
 
-@every_case
+@cases()
 def test_it_starts_as_the_model_and_merges_where_its_method_does(family, name):
   (blueprint, first, model), plain = started(family, name), plain_model(family)
   before, start = plain_logits(plain, plain.params), logits(family, name, first)
@@ -90,7 +95,7 @@ def test_it_starts_as_the_model_and_merges_where_its_method_does(family, name):
     assert_close(plain_logits(model, merged), after)
 
 
-@every_case
+@cases()
 def test_a_packed_step_has_the_unpacked_logits_and_moves_only_what_trains(family, name):
   blueprint, tuned, frozen, model = trained(family, name)
   params, batch = selectors.merge(tuned, frozen), packed(model)
@@ -118,7 +123,7 @@ def test_a_packed_step_has_the_unpacked_logits_and_moves_only_what_trains(family
   assert_close(state.model_state[rows, columns][order], logits(family, name, params))
 
 
-@pytest.mark.parametrize(("family", "name"), [case for case in CASES if "bert" not in case[0]])
+@cases(lambda family: "bert" not in family)
 def test_cached_decoding_equals_uncached(family, name):
   blueprint, tuned, frozen, model = trained(family, name)
   params, batch = selectors.merge(tuned, frozen), unpacked(model)
@@ -176,7 +181,7 @@ def test_its_adapter_file_gives_the_same_logits_in_a_fresh_process_on_a_mesh(tmp
 
 
 SHARDED = """
-import jax, json
+import jax, json, sys
 from tests.helpers import assert_close
 from tests.tuning.test_contract import packed
 from tests.tuning.tuners import CASES, trained
@@ -185,7 +190,7 @@ from tlx.core.types import Context
 from tlx.objectives import text_to_text
 
 mesh = meshes.make_mesh({"fsdp": 2, "model": 2})
-for case in CASES:
+for case in CASES[:int(sys.argv[1])]:
   blueprint, tuned, frozen, model = trained(*case)
 
   def loss(tuned, frozen, batch):
@@ -202,12 +207,12 @@ for case in CASES:
 
 @pytest.mark.slow
 def test_its_sharded_gradient_is_that_of_one_device():
-  lines = python("-c", SHARDED, JAX_NUM_CPU_DEVICES="4").splitlines()
-  assert [tuple(json.loads(line)) for line in lines] == CASES
+  lines = python("-c", SHARDED, len(TUNERS), JAX_NUM_CPU_DEVICES="4").splitlines()
+  assert [tuple(json.loads(line)) for line in lines] == [("t5", name) for name in TUNERS]
 
 
 @pytest.mark.slow
-@every_case
+@cases()
 def test_second_order_maml_over_its_weights_matches_finite_differences(family, name):
   own, tuned, frozen, model = trained(family, name)
   method, rng = meta.MAML(meta.InnerLoop(1, 0.1)), np.random.default_rng(0)

@@ -106,6 +106,7 @@ def test_unfreezing_leaves_a_layer_bit_identical_until_its_turn(folder_of, revie
   assert news == [{"norm"}, {"layer_1"}, {"layer_0", "positions"}, {"table"}]
 
 
+@pytest.mark.slow
 def test_qlora_goes_on_from_where_it_was(finetune, tmp_path, reviews):
   first = finetune(tuning="qlora")
   columns = {"train": reviews, "input": "text", "target": "label", "out": tmp_path / "next"}
@@ -148,6 +149,7 @@ def test_the_head_alone_trains_a_copy_of_a_tied_embedding(finetune, tmp_path):
   assert 0 < np.abs(head.T - before["embedding"]["table"]).max() < 0.1
 
 
+@pytest.mark.slow
 def test_each_choice_gets_a_prompt_of_its_own(tmp_path):
   rows = [(text, "good", "bad", int("bad" in text)) for text, _ in sentiment_rows(24)]
   table = write_csv(tmp_path / "choices.csv", [("text", "a", "b", "label"), *rows])
@@ -157,6 +159,7 @@ def test_each_choice_gets_a_prompt_of_its_own(tmp_path):
   assert run.metrics["loss"] == pytest.approx(np.log(2), abs=0.05)
 
 
+@pytest.mark.slow
 def test_a_prompt_can_be_meta_learnt_and_adapted(tiny_folder, tmp_path):
   rows = [(f"the film {n} was {n % 4}", f"class {n % 4}") for n in range(24)]
   table = write_csv(tmp_path / "classes.csv", [("text", "label"), *rows])
