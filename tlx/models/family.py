@@ -47,6 +47,8 @@ class Recipe(NamedTuple):
   rate: float = 5e-5  # for those
   new_rate: float = 1e-3  # for a tuner's weights, or any from scratch
   clip_norm: float | None = 1.0
+  lora_share: float = 0.3  # of `new_rate`; at all of it, DistilBERT may collapse to one label
+  adapter_share: float = 1.0
 
 
 class Checkpoint(Protocol):

@@ -41,7 +41,9 @@ class T5(Architecture):
   objective = "span_corruption"
   text_to_text = True
   pooling = Pooling(last=True)
-  recipe = family.Recipe(adam=False, rate=3e-3, new_rate=3e-3, clip_norm=None)
+  recipe = family.Recipe(
+    adam=False, rate=3e-3, new_rate=3e-3, clip_norm=None, lora_share=1, adapter_share=2
+  )
 
   hf_names: ClassVar[Mapping[str, str]] = {
     "vocab_size": "vocab_size",

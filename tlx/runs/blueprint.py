@@ -38,6 +38,10 @@ class Blueprint:
   def reads_text(self) -> bool:
     return isinstance(self.architecture, Architecture)
 
+  @property
+  def starting_tuner(self) -> Tuner | None:
+    return self.tuner.for_episodes() if self.tuner and self.method else self.tuner
+
   def own_shapes(self, mesh: Mesh) -> Params:
     if isinstance(self.architecture, Architecture):
       return abstract_params(self.architecture, mesh)
@@ -135,9 +139,8 @@ class Blueprint:
       network = build_network(cast(Architecture, self.architecture), Execution())
       own = {part: own[part] for part in network.reader_parts if part in own}
     tuned: Params = {}
-    if self.tuner:
-      added = (self.tuner.for_episodes() if self.method else self.tuner).init(own, keys[0])
-      tuned = selectors.merge(added, selectors.split(own, self.tuner.trains(own))[0])
+    if tuner := self.starting_tuner:
+      tuned = selectors.merge(tuner.init(own, keys[0]), selectors.split(own, tuner.trains(own))[0])
     if self.trainable or not self.tuner:
       tuned = selectors.merge(tuned, selectors.split(own, self.trainable or "*")[0])
     if self.method:

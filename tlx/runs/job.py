@@ -251,7 +251,8 @@ class Job(abc.ABC):
       return _ADAFACTOR_RATE
     if run.architecture or run.from_scratch:
       return recipe.new_rate
-    return run.tuner.rate(recipe) if run.tuner else recipe.rate
+    tuner = self.blueprint.starting_tuner
+    return tuner.rate(recipe) if tuner else recipe.rate
 
   def _require_origins_tuner(self) -> None:
     """What could not be folded into the starting model must go on training, or it would be lost."""

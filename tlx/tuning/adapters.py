@@ -89,7 +89,7 @@ class Adapter(Tuner):
     return rewritten(params, self.name, build)
 
   def rate(self, recipe: Recipe) -> float:
-    return 2 * recipe.new_rate
+    return recipe.adapter_share * recipe.new_rate
 
   def _matrices(self, sublayer: Sublayer, key: jax.Array) -> Params:
     down = uniform(key, (sublayer.width, self.width), sublayer.dtype)

@@ -12,6 +12,7 @@ from tlx.core.precision import matmul
 from tlx.core.selectors import Selector
 from tlx.core.types import Params
 from tlx.layers.additions import dense, project
+from tlx.models.family import Recipe
 from tlx.tuning.gates import Gateable
 from tlx.tuning.tuner import (
   LAYER_KERNELS,
@@ -65,6 +66,9 @@ class LoRA(ScaledStart):
       a *= self.start_scale(kernel)
       added[path] = {"lora_a": a, "lora_b": jnp.zeros((self.rank, kernel.shape[1]), a.dtype)}
     return selectors.unflatten(added)
+
+  def rate(self, recipe: Recipe) -> float:
+    return recipe.new_rate * (1 if self.scaled_start is False else recipe.lora_share)
 
   def weights(self, params: Params) -> Params:
     return rewritten(params, "lora_a", self._wrapped)
