@@ -92,7 +92,7 @@ def compare(
   if trials and metric:
     steps = max(trial.steps for own in trials.values() for trial in own)
     budget = f"{steps:,} steps, " * bool(steps) + f"{seeds} seed" + "s" * (seeds > 1)
-    title = f"{paths.name_of(model)} on {paths.as_path(eval).name}, {budget}"
+    title = f"{paths.name_of(model)} on {'/'.join(paths.as_path(eval).parts[-2:])}, {budget}"
     (comparison := Comparison.of(title, metric, trials)).write(folder)
   if failures:
     others = [f"The others are compared in {folder / 'table.md'}."] if trials else []

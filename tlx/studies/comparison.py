@@ -83,6 +83,7 @@ class Comparison:
     score.set_yticks(places, [row.tuning for row in self.rows], parse_math=False)
     score.set_xlabel(self.metric + (", with its 95% interval" if any(intervals) else ""))
     score.invert_yaxis()
+    score.locator_params("x", nbins=5)
     costs[0].plot([row.parameters for row in self.rows], places, "o", color="grey")
     costs[0].set(xlabel="trained parameters", xscale="log")
     costs[1].barh(places, [row.seconds for row in self.rows], 0.6, color="grey")
