@@ -1,0 +1,2 @@
+def clean(**options):
+  raise NotImplementedError

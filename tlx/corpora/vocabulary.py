@@ -1,0 +1,202 @@
+"""Trains a vocabulary, and writes it as a folder that `transformers` loads.
+
+Its ids are laid out as T5's are: padding, end, unknown, then a mask token and the learnt pieces,
+and last the sentinels, counting down.
+"""
+
+import io
+import json
+import logging
+import re
+import string
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import tokenizers
+from tokenizers import decoders, models, normalizers, pre_tokenizers, processors, trainers
+
+from tlx.core import paths
+from tlx.core.cache import shared_dir
+from tlx.core.checks import checked, require_at_least, require_seed
+from tlx.core.errors import UserError, suggest
+from tlx.core.fingerprints import describe, digest
+from tlx.core.types import Place
+from tlx.corpora.identity import describe_split
+from tlx.corpora.places import existing_files, vacant_folder
+from tlx.corpora.sampling import PASSAGE, sample_passages
+from tlx.data import Task, text_task
+
+_log = logging.getLogger(__name__)
+_SPECIAL = {"pad_token": "<pad>", "eos_token": "</s>", "unk_token": "<unk>", "mask_token": "<mask>"}
+_RESERVED = re.compile(rf" ?(?:{'|'.join(_SPECIAL.values())}|<extra_id_\d+>)")
+_ASCII = string.ascii_letters + string.digits + string.punctuation
+_SAMPLE, _LAST = 50_000_000, "tokenizer.json"
+_THREADS = 8  # on any machine, since the order of SentencePiece's sums depends on it
+
+_Trained = tuple[tokenizers.Tokenizer, dict[str, bytes]]
+"""A tokenizer without its sentinels, and any files in the trainer's own format."""
+
+
+@checked
+def vocab(
+  files: Place | Sequence[Place],
+  *,
+  out: Place,
+  size: int,
+  kind: str = "sentencepiece",
+  sentinels: int = 100,
+  column: str | None = None,
+  sample: int = _SAMPLE,
+  seed: int = 0,
+) -> Path:
+  """Trains a vocabulary of exactly `size` tokens on at most `sample` characters of the files.
+
+  `kind` is "sentencepiece" (a unigram model, Kudo 2018) or "bpe" (over bytes, as GPT-2's is).
+
+  >>> folder = tlx.vocab("corpus.txt", out="out/vocab", size=8000)
+  """
+  _check(size, kind, sentinels)
+  require_at_least(10 * PASSAGE, sample=sample)
+  require_seed(seed)
+  folder = vacant_folder(out)
+  corpus = text_task(existing_files(files), column=column)
+  _write(folder, _train(corpus, size, kind, sentinels, sample, seed))
+  _log.info("Wrote a vocabulary of %s tokens to %s", f"{size:,}", folder)
+  return folder
+
+
+@checked
+def cached_vocab(corpus: Task, size: int, kind: str = "sentencepiece", sentinels: int = 100) -> str:
+  """The folder of a vocabulary learnt from the training split. It is trained on first need.
+
+  In gin: `runs.Run.model = @corpora.cached_vocab()`.
+  """
+  _check(size, kind, sentinels)
+  store = shared_dir("vocabularies")
+  recipe = describe((_train, sample_passages, size, kind, sentinels), code=True)
+  note = store / f"{digest(describe_split(corpus, 'train'), recipe)}.name"
+  if not (note.exists() and (store / note.read_text() / _LAST).exists()):
+    _log.info("Training a vocabulary of %s tokens on %s", f"{size:,}", corpus.name)
+    files = _train(corpus, size, kind, sentinels, _SAMPLE, seed=0)
+    # Named by its contents, so that a run still resumes when new code learns the same tokens.
+    name = digest(files[_LAST].decode())
+    if not (store / name / _LAST).exists():
+      _write(store / name, files)
+    paths.write_atomically(note, name)
+  return paths.name_of(store / note.read_text())
+
+
+def _check(size: int, kind: str, sentinels: int) -> None:
+  if kind not in _TRAINERS:
+    raise UserError(f"Unknown kind of vocabulary {kind!r}. {suggest(kind, _TRAINERS)}")
+  require_at_least(0, sentinels=sentinels)
+  require_at_least(sentinels + len(_SPECIAL) + 1, size=size)
+
+
+def _train(
+  corpus: Task, size: int, kind: str, sentinels: int, sample: int, seed: int
+) -> dict[str, bytes]:
+  # A special token in the text, like WikiText's <unk>, has its id, and needs no pieces to spell it.
+  texts = (_RESERVED.sub("", " ".join(row.texts)) for row in corpus.rows("train"))
+  passages = sample_passages(texts, sample, seed)
+  if not any(map(str.strip, passages)):
+    raise UserError("The corpus holds no text to learn from. Check its files, and --column.")
+  tokenizer, own_files = _TRAINERS[kind](passages, size - sentinels)
+  if (possible := tokenizer.get_vocab_size() + sentinels) < size:
+    raise UserError(f"This text gives only {possible} tokens. Lower --size, or give more text.")
+  if possible > size:
+    raise _too_small(possible - size)
+  names = [f"<extra_id_{number}>" for number in range(sentinels)]
+  return own_files | _transformers_files(tokenizer, names)
+
+
+def _write(folder: Path, files: Mapping[str, bytes]) -> None:
+  with paths.staging(folder, last=_LAST) as scratch:
+    for name, content in files.items():
+      (scratch / name).write_bytes(content)
+
+
+def _too_small(lacking: int) -> UserError:
+  return UserError(
+    f"The vocabulary has no room for all single characters. Raise --size by at least {lacking}."
+  )
+
+
+def _unigram(passages: Sequence[str], size: int) -> _Trained:
+  import sentencepiece
+  from sentencepiece.sentencepiece_model_pb2 import ModelProto
+
+  model = io.BytesIO()
+  try:
+    sentencepiece.SentencePieceTrainer.train(
+      sentence_iterator=iter([*passages, _ASCII]),
+      model_writer=model,
+      vocab_size=size,
+      hard_vocab_limit=False,
+      character_coverage=0.99995,
+      required_chars=_ASCII,
+      max_sentence_length=10 * PASSAGE,  # in bytes; it would pass over longer ones
+      pad_id=0,
+      eos_id=1,
+      unk_id=2,
+      bos_id=-1,
+      control_symbols=[_SPECIAL["mask_token"]],
+      num_threads=_THREADS,
+      minloglevel=2,
+    )
+  except RuntimeError as error:
+    if sizes := re.search(r"smaller than required_chars\. (\d+) vs (\d+)", str(error)):
+      raise _too_small(int(sizes[2]) - int(sizes[1])) from error
+    raise
+  learnt = ModelProto.FromString(model.getvalue())
+  pieces = [(each.piece, each.score) for each in learnt.pieces]
+  tokenizer = tokenizers.Tokenizer(models.Unigram(pieces, unk_id=2))
+  tokenizer.normalizer = normalizers.Precompiled(learnt.normalizer_spec.precompiled_charsmap)
+  tokenizer.pre_tokenizer = pre_tokenizers.Sequence(
+    [pre_tokenizers.WhitespaceSplit(), pre_tokenizers.Metaspace()]
+  )
+  tokenizer.decoder = decoders.Metaspace()
+  return tokenizer, {"spiece.model": model.getvalue()}
+
+
+def _byte_pairs(passages: Sequence[str], size: int) -> _Trained:
+  tokenizer = tokenizers.Tokenizer(models.BPE())
+  tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
+  tokenizer.decoder = decoders.ByteLevel()
+  trainer = trainers.BpeTrainer(
+    vocab_size=size,
+    special_tokens=list(_SPECIAL.values()),
+    initial_alphabet=pre_tokenizers.ByteLevel.alphabet(),
+    show_progress=False,
+  )
+  tokenizer.train_from_iterator(passages, trainer)
+  return tokenizer, {}
+
+
+_TRAINERS = {"sentencepiece": _unigram, "bpe": _byte_pairs}
+
+
+def _transformers_files(tokenizer: tokenizers.Tokenizer, sentinels: list[str]) -> dict[str, bytes]:
+  # Each stands for a word, so it takes the space before it.
+  tokenizer.add_special_tokens(
+    [
+      tokenizers.AddedToken(name, lstrip=True, normalized=False, special=True)
+      for name in (*_SPECIAL.values(), *reversed(sentinels))
+    ]
+  )
+  end = _SPECIAL["eos_token"]
+  tokenizer.post_processor = processors.TemplateProcessing(
+    single=f"$A {end}",
+    pair=f"$A {end} $B {end}",
+    special_tokens=[(end, tokenizer.token_to_id(end))],
+  )
+  config = _SPECIAL | {
+    "tokenizer_class": "PreTrainedTokenizerFast",  # a family's own class would rebuild it its way
+    "additional_special_tokens": sentinels,
+    "clean_up_tokenization_spaces": False,
+    "model_input_names": ["input_ids", "attention_mask"],
+  }
+  return {
+    _LAST: tokenizer.to_str().encode(),
+    "tokenizer_config.json": json.dumps(config, indent=2).encode(),
+  }
