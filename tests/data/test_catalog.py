@@ -105,6 +105,16 @@ def test_original_files_give_t5s_text(tmp_path, name):
     "wmt_en_de": 3000,
     "multi30k_en_fr": 1014,
     "scitldr": 619,
+    "boolq": 3270,
+    "cb": 56,
+    "copa": 100,
+    "multirc": 4848,
+    "superglue_rte": 277,
+    "wic": 638,
+    "wsc": 104,
+    "mnli_subset": 1000,
+    "qnli_subset": 1000,
+    "qqp_subset": 1000,
   }.items(),
 )
 def test_real_validation_sets_have_their_published_sizes(data_dir, name, count):

@@ -4,6 +4,7 @@ import pytest
 
 from tlx.core.errors import UserError
 from tlx.evaluation import metrics
+from tlx.evaluation.evaluators import sample_groups
 
 
 def compute(name, answers, predictions, labels=None):
@@ -39,6 +40,39 @@ def test_rouge_takes_the_best_reference_and_splits_sentences():
 def test_squad_ignores_case_articles_and_punctuation():
   result = compute("squad", [["The Cat.", "dog"], ["red fox"], ["x"]], ["cat", "a red hen ran", ""])
   assert result == pytest.approx({"exact_match": 1 / 3, "f1": (1 + 2 / 5 + 0) / 3})
+
+
+def test_multirc_scores_all_answers_and_whole_questions():
+  answers = [["T", "a"], ["F", "b"], ["F", "a"], ["T", "b"], ["T", "c"]]
+  # Only question b has a mistake. For "T": 3 hits and 1 false alarm.
+  assert compute("group_match", answers, "TTFTT") == pytest.approx({"exact_match": 2 / 3})
+  assert compute("f1", answers, "TTFTT", ["F", "T"]) == pytest.approx({"f1": 6 / 7})
+  with pytest.raises(UserError, match="needs rows such as multirc's"):
+    compute("group_match", "T", "T")
+
+
+@pytest.mark.parametrize(("limit", "count"), [(None, 12), (7, 6), (1, 3)])
+def test_a_sample_holds_whole_questions(limit, count):
+  groups = list("abcd" * 3)
+  chosen = [groups[index] for index in sample_groups([["T", name] for name in groups], limit)]
+  assert len(chosen) == count == 3 * len(set(chosen))
+
+
+@pytest.mark.parametrize(
+  ("prediction", "candidate", "is_same"),
+  [
+    ("The Bunny", "a bunny", True),
+    ("fuzzy bunny", "bunny", True),
+    ("bunny", "his fuzzy bunny", True),
+    ("grey bunny", "fuzzy bunny", False),
+    ("hat", "Bob's hat", False),
+    ("the", "bunny", False),
+  ],
+)
+def test_wsc_asks_whether_the_written_referent_is_the_candidate(prediction, candidate, is_same):
+  for label in (True, False):
+    result = compute("referent", [[candidate, str(label)]], [prediction])
+    assert result == {"accuracy": label == is_same}
 
 
 def test_a_wrong_metric_is_refused():

@@ -2,7 +2,7 @@
 
 from tlx.data.annotated import conll_task, squad_task
 from tlx.data.batches import Batches
-from tlx.data.catalog import builtin, builtins
+from tlx.data.catalog import builtin, builtins, corpus
 from tlx.data.characters import omniglot
 from tlx.data.episodes import Episodes, Layout, Sampler
 from tlx.data.examples import Example
@@ -35,6 +35,7 @@ __all__ = [
   "builtin",
   "builtins",
   "conll_task",
+  "corpus",
   "equal",
   "labelled_arrays",
   "labelled_table",

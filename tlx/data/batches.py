@@ -97,5 +97,6 @@ class Batches:
         "share": self.shares[name],
         "objective": describe(split.task.objective),
       }
+      | ({"max_tokens": split.max_tokens} if split.max_tokens else {})
       for name, split in self.splits.items()
     }

@@ -3,6 +3,7 @@
 import contextlib
 import gzip
 import io
+import json
 import zlib
 from collections.abc import Iterator
 from functools import partial
@@ -15,6 +16,9 @@ from tlx.core.types import Place
 
 MAX_LINE = 2**24
 """In characters. A longer line is a file of another kind, or a broken one."""
+
+MAX_WHOLE = 2**30
+"""The characters of a file that must be read in one piece."""
 
 
 def existing_file(path: Place) -> Path:
@@ -53,3 +57,20 @@ def read_lines(path: Path, newline: str | None = None) -> Iterator[str]:
     if len(line) == MAX_LINE:
       raise UserError(f"Line {number} of {path} is over the limit of {MAX_LINE:,} characters.")
     yield line
+
+
+def read_whole(path: Path) -> str:
+  pieces, size = [], 0
+  for piece in read_pieces(path, MAX_LINE):
+    pieces.append(piece)
+    if (size := size + len(piece)) > MAX_WHOLE:
+      raise UserError(f"{path} is over the limit of {MAX_WHOLE:,} characters. Split it.")
+  return "".join(pieces)
+
+
+def read_json(path: Path) -> Any:
+  text = read_whole(path)
+  try:
+    return json.loads(text)
+  except (ValueError, RecursionError) as error:
+    raise UserError(f"Cannot read {path}: {error}. It must hold one JSON value.") from error

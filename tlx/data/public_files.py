@@ -1,8 +1,9 @@
 """Reads public data sets from their original files or from TFDS, as rows with TFDS's fields."""
 
-import csv
+import contextlib
 import glob
 import itertools
+import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from pathlib import Path
@@ -14,12 +15,21 @@ from tlx.data.files import read_lines
 from tlx.data.tasks import Shard
 
 Row = dict[str, Any]
+_MOST_SHARDS = 64
 
 
 def file_shards(
   read: Callable[..., Iterator[Row]], paths: Mapping[str, Sequence[str]], root: Path, split: str
 ) -> list[Shard]:
-  """One shard from the files that `paths` names for the split. Each may be gzipped."""
+  """One shard from the files that `paths` names for the split. Each may be gzipped.
+
+  The files that fit a pattern, which may be thousands, are dealt out to a few shards.
+  """
+  if patterns := [name for name in paths.get(split, ()) if "*" in name]:
+    found = (file for name in patterns for end in ("", ".gz") for file in root.glob(name + end))
+    files = sorted(file for file in found if not file.name.startswith("."))
+    hands = [files[first::_MOST_SHARDS] for first in range(min(len(files), _MOST_SHARDS))]
+    return [Shard(partial(read, *hand), hand) for hand in hands]
   options = [(root / name, root / f"{name}.gz") for name in paths.get(split, ())]
   files = [plain if plain.exists() else packed for plain, packed in options]
   if not files or not all(file.exists() for file in files):
@@ -29,14 +39,15 @@ def file_shards(
 
 def tfds_shards(name: str, splits: Mapping[str, str], root: Path, split: str) -> list[Shard]:
   """The shards of the newest prepared version. Nothing is downloaded."""
-  prepared = [path.parent for path in (root / name).glob("[0-9]*/dataset_info.json")]
+  pattern = re.sub(r"\d{8}", "*", name)  # a dump of any date will do
+  prepared = [path.parent for path in root.glob(f"{pattern}/[0-9]*/dataset_info.json")]
   prepared = [folder for folder in prepared if folder.name.replace(".", "").isdigit()]
   if not prepared:
     raise UserError(
       f"TFDS has no {name} in {root}. Run `tfds build {name}`, or set TLX_DATA_DIR to a folder "
       "that holds its original files."
     )
-  folder = max(prepared, key=lambda path: tuple(map(int, path.name.split("."))))
+  folder = max(prepared, key=lambda path: (path.parent.name, *map(int, path.name.split("."))))
   split = splits.get(split, split)
   files = sorted(folder.glob(f"*-{glob.escape(split)}.*-of-*"))
   return [
@@ -45,18 +56,21 @@ def tfds_shards(name: str, splits: Mapping[str, str], root: Path, split: str) ->
   ]
 
 
-def glue_tsv(
-  path: Path, *, columns: Mapping[str, str], classes: Sequence[str], header: Sequence[str] = ()
-) -> Iterator[Row]:
-  """GLUE's own TSV, in which quotes are ordinary characters."""
-  rows = csv.DictReader(read_lines(path), header or None, delimiter="\t", quoting=csv.QUOTE_NONE)
-  for number, row in enumerate(rows, start=1):
-    try:
-      fields = {field: row[column].strip() for field, column in columns.items()}
-      label = classes.index(fields["label"]) if classes else float(fields["label"])
-    except (AttributeError, KeyError, ValueError) as error:
-      raise UserError(f"Row {number} of {path} is not in GLUE's format: {error!r}.") from error
-    yield fields | {"label": label}
+@contextlib.contextmanager
+def expecting(what: object, layout: str) -> Iterator[None]:
+  """Around code that takes JSON apart, where any failure means that the file is laid out wrong."""
+  try:
+    yield
+  except (AttributeError, KeyError, TypeError, ValueError) as error:
+    cause = f"it lacks {error}" if isinstance(error, KeyError) else f"{error!s:.200}"
+    raise UserError(f"{what} must be {layout}, but {cause}. Use the original file.") from error
+
+
+def text_of(value: Any) -> str:
+  if not isinstance(value, str):
+    raise TypeError(f"{value!r:.40} is not text")
+  value.encode()  # half of a surrogate pair is no text either
+  return value.strip()
 
 
 def aligned_lines(*paths: Path, fields: Sequence[str]) -> Iterator[Row]:

@@ -17,6 +17,7 @@ from tlx.core.ragged import Examples, Ragged, Unread, gather, groups, spans
 from tlx.data import store
 from tlx.data.balancing import balanced_order
 from tlx.data.tasks import Task
+from tlx.data.truncation import open_truncated
 from tlx.models.family import NO_LIMIT
 from tlx.models.tokenizer import Tokenizer
 from tlx.models.usage import spell_labels
@@ -51,6 +52,7 @@ class Split:
       raise UserError(f"The task {task.name} has no {name} split.")
     self._check_tokenizer()
     self._window = task.objective.window(lengths.inputs) if task.objective else None
+    self.max_tokens = task.max_tokens if name == "train" else None
     self._stored = functools.lru_cache(maxsize=4)(self._open)
     self._order = functools.lru_cache(maxsize=2)(self._shuffle_window)
     self.noisy = any(shard.noisy for shard in self._shards)
@@ -117,12 +119,14 @@ class Split:
 
   @property
   def unknown_share(self) -> float:
-    tokens = sum(stored.input_tokens + stored.target_tokens for stored in self.stored)
+    tokens = sum(each.input_tokens + each.left_out + each.target_tokens for each in self.stored)
     return sum(stored.unknown_tokens for stored in self.stored) / tokens
 
   def report(self) -> None:
     """Logs whatever of the source does not reach the model."""
     where = f"{self.task.name} ({self.name})"
+    if (tokens := sum(stored.input_tokens for stored in self.stored)) < (self.max_tokens or 0):
+      _log.warning("%s: max_tokens drops nothing, since there are only %d tokens", where, tokens)
     if blank := sum(stored.blank_examples for stored in self.stored):
       _log.warning("%s: rows left out because their target is empty: %d", where, blank)
     if empty := sum(stored.empty_inputs for stored in self.stored):
@@ -162,7 +166,14 @@ class Split:
 
   def _open(self, epoch: int) -> list[store.Stored]:
     seeds = np.random.default_rng([*self._seed, 1, epoch]).integers(2**30, size=len(self._shards))
-    return store.open_shards(self.task, self._shards, self._tokenizer, seeds.tolist())
+
+    def some(numbers: Sequence[int]) -> list[store.Stored]:
+      shards = [self._shards[number] for number in numbers]
+      return store.open_shards(self.task, shards, self._tokenizer, seeds[list(numbers)].tolist())
+
+    if self.max_tokens and self._window:
+      return open_truncated(some, len(self._shards), self.max_tokens, self._window)
+    return some(range(len(self._shards)))
 
   def _size(self, stored: store.Stored) -> int:
     if self._window is None:
@@ -232,7 +243,8 @@ class Split:
       tokens = shards[shard].tokens()
       if self._window is None:
         return tokens.take(index_N[own])
-      text = tokens.inputs.values[spans(index_N[own] * self._window, lengths_2N[0, own])]
+      starts_N = shards[shard].window_starts(index_N[own], self._window)
+      text = tokens.inputs.values[spans(starts_N, lengths_2N[0, own])]
       return Examples(*map(Ragged.from_lengths, (text, text[:0]), lengths_2N[:, own]))
 
     def take(chosen: np.ndarray) -> Examples:

@@ -8,10 +8,9 @@ from pathlib import Path
 from typing import Any
 
 from tlx.core.errors import UserError
-from tlx.data.files import MAX_LINE, kind_of, read_pieces
+from tlx.data.files import kind_of, read_pieces, read_whole
 
 COLUMNS = ("question", "context")
-MAX_CHARACTERS = 2**30
 _HEAD = 2**16
 
 
@@ -26,15 +25,9 @@ def is_squad(path: Path) -> bool:
 
 def read(path: Path) -> Iterator[dict[str, Any]]:
   """Each question, with TFDS's fields. One that has no answer in its context has the answer ''."""
-  pieces, size = [], 0
-  for piece in read_pieces(path, MAX_LINE):
-    pieces.append(piece)
-    if (size := size + len(piece)) > MAX_CHARACTERS:
-      raise UserError(f"{path} is over the limit of {MAX_CHARACTERS:,} characters. Split it.")
+  text = read_whole(path)
   try:
-    paragraphs = [
-      each for article in json.loads("".join(pieces))["data"] for each in article["paragraphs"]
-    ]
+    paragraphs = [each for article in json.loads(text)["data"] for each in article["paragraphs"]]
     rows = [_row(question, each["context"]) for each in paragraphs for question in each["qas"]]
   except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
     raise UserError(

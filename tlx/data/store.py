@@ -44,6 +44,12 @@ class Stored:
   empty_inputs: int
   cut_rows: int  # by a head's format
   unlearnable_rows: int  # whose answer a head cannot give
+  left_out: int = 0  # tokens of a corpus that `max_tokens` drops; `input_tokens` are the rest
+
+  def window_starts(self, numbers_N: np.ndarray, window: int) -> np.ndarray:
+    """Where windows of running text begin. What is left out lies evenly between them."""
+    count = -(-self.input_tokens // window)
+    return (numbers_N + self.left_out // window * (2 * numbers_N + 1) // (2 * count)) * window
 
   def tokens(self) -> Examples:
     return _mapped(self.folder)

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from tlx.core.checks import require_at_least
 from tlx.core.errors import UserError
 from tlx.data.examples import Example, TokenExample
 from tlx.data.formats import Format
@@ -62,6 +63,13 @@ class Task:
   for_heads: Mapping[str, Any] = field(default_factory=dict)  # fields that differ under a head
   tag_column: str | None = None  # where its CoNLL files have their tags, if not in the usual place
   format: Format | None = None  # how a head reads it; a run sets this
+  max_tokens: int | None = None  # of a corpus's train split, to study repetition
+  grouped: bool = False  # each row's last answer names a group of rows that are scored together
+
+  def __post_init__(self) -> None:
+    require_at_least(2, max_tokens=self.max_tokens)
+    if self.max_tokens and self.objective is None:
+      raise UserError(f"max_tokens is for a corpus, and {self.name} has answers. Drop it.")
 
   def rows(self, split: str) -> Iterator[Example]:
     """As text, straight from the source."""

@@ -101,13 +101,17 @@ def text_task(
   objective: Objective = SpanCorruption(),  # noqa: B008
   column: str | None = None,
   name: str = "text",
+  max_tokens: int | None = None,
 ) -> Task:
-  """Pre-trains on plain text files, or on one column of tables. Each file is a shard."""
+  """Pre-trains on plain text files, or on one column of tables. Each file is a shard.
+
+  `max_tokens` keeps that much of the training text, spread over it and the same for every seed.
+  """
   shards = {}
   for split, paths in {"train": train, "validation": validation}.items():
     files = map(existing_file, paths if isinstance(paths, list | tuple) else [cast(Place, paths)])
     shards[split] = [Shard(partial(_documents, path, column), [path]) for path in files]
-  return Task(name, partial(shards_of, shards), objective=objective)
+  return Task(name, partial(shards_of, shards), objective=objective, max_tokens=max_tokens)
 
 
 def table_columns(inputs: str | Sequence[str], target: str) -> tuple[str, ...]:

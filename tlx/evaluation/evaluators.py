@@ -35,7 +35,10 @@ class SplitEvaluator:
   def __init__(self, split: Split, decoding: Decoding, limit: int | None = None) -> None:
     self._split, self._task, self.content = split, split.task, split.content
     self._metrics = [metrics.resolve(each, self._task.labels) for each in self._task.metrics]
-    self._indices = sample(split.size, limit)
+    is_grouped = self._task.grouped
+    self._indices = (
+      sample_groups(split.answers(), limit) if is_grouped else sample(split.size, limit)
+    )
     self._examples = split.take(self._indices)
     room = decoding.max_new_tokens or split.answer_room
     self._decoding = dataclasses.replace(decoding, max_new_tokens=room)
@@ -74,10 +77,15 @@ class HeadEvaluator:
         "%s: rows left out because their target is empty: %d", task.name, len(every) - len(rows)
       )
     self.content = digest(rows)
-    self._rows = [rows[index] for index in sample(len(rows), limit)]
+    answers = [row.answers for row in rows]
+    indices = sample_groups(answers, limit) if task.grouped else sample(len(rows), limit)
+    self._rows = [rows[index] for index in indices]
     self._truths: list[Any] = list(map(format.truth, self._rows))
     if format.labels:
       report_unseen(set(itertools.chain(*self._truths)), format.labels, task.name)
+    if task.grouped and format.kind == "classify":
+      pairs = zip(self._truths, self._rows, strict=True)
+      self._truths = [[*truth, row.answers[-1]] for truth, row in pairs]
     if format.kind == "qa" and [""] in self._truths and not format.abstains:
       _log.warning("Some questions have no answer, and this model always gives one. Try --abstain")
     self._format, self._has_run = format, False
@@ -117,6 +125,16 @@ def measure(
 
 def sample(size: int, limit: int | None) -> np.ndarray:
   return np.sort(np.random.default_rng(0).permutation(size)[:limit])
+
+
+def sample_groups(answers: Sequence[Sequence[str]], limit: int | None) -> np.ndarray:
+  """Whole groups, up to `limit` rows but at least one: a part of one is easier to get all right."""
+  _, group_N, sizes_G = np.unique(
+    [each[-1] for each in answers], return_inverse=True, return_counts=True
+  )
+  order_G = np.random.default_rng(0).permutation(len(sizes_G))
+  count = np.searchsorted(np.cumsum(sizes_G[order_G]), limit or len(answers), side="right")
+  return np.flatnonzero(np.isin(group_N, order_G[: max(count, 1)]))
 
 
 def by_task(evaluators: Mapping[str, Evaluator], model: Model, *, prefix: bool) -> dict[str, float]:

@@ -19,6 +19,10 @@ _log = logging.getLogger(__name__)
 Answers = Sequence[Sequence[str]]
 """The right answers of each example."""
 
+_DETERMINERS = {"a", "an", "the", "this", "that", "these", "those", "which", "whose"}
+_DETERMINERS |= {"my", "your", "his", "her", "our", "their"}
+_DETERMINERS |= {"each", "every", "few", "many", "much", "some"}
+
 
 def accuracy(answers: Answers, predictions: Sequence[str]) -> dict[str, float]:
   """Exact matches with any right answer."""
@@ -153,10 +157,36 @@ def squad(answers: Answers, predictions: Sequence[str]) -> dict[str, float]:
   return {"exact_match": float(np.mean(exact)), "f1": float(np.mean(f1))}
 
 
+def group_match(answers: Answers, predictions: Sequence[str]) -> dict[str, float]:
+  """The share of groups whose rows are all right: MultiRC's exact match. Khashabi et al. 2018.
+
+  A row's answers are its label and the name of its group.
+  """
+  wholly_right: dict[str, bool] = {}
+  for (label, group), prediction in zip(_pairs(answers, "group_match"), predictions, strict=True):
+    wholly_right[group] = wholly_right.get(group, True) and prediction == label
+  return {"exact_match": float(np.mean(list(wholly_right.values())))}
+
+
+def referent(answers: Answers, predictions: Sequence[str]) -> dict[str, float]:
+  """WSC's accuracy for a model that writes the pronoun's referent. Raffel et al. 2020, appendix B.
+
+  A row's answers are a candidate and 'True' or 'False'. The model has said 'True' if, determiners
+  apart, either phrase has all the words of the other, and both or neither have an apostrophe.
+  """
+  hits = []
+  for (candidate, label), prediction in zip(_pairs(answers, "referent"), predictions, strict=True):
+    # As in T5, a phrase with no word left matches only another such.
+    ours, theirs = (set(x.lower().split()) - _DETERMINERS or {""} for x in (prediction, candidate))
+    is_same = ("'" in prediction) == ("'" in candidate) and (ours <= theirs or theirs <= ours)
+    hits.append(str(is_same) == label)
+  return {"accuracy": float(np.mean(hits))}
+
+
 def resolve(metric: str | Metric, labels: Sequence[str] | None) -> Metric:
   """A metric by its name. In binary ones, the second label is the positive."""
   every = (accuracy, macro_f1, correlation, regression, label_sets, tags, bleu, rouge, squad)
-  plain: dict[str, Any] = {each.__name__: each for each in every}
+  plain: dict[str, Any] = {each.__name__: each for each in (*every, group_match, referent)}
   binary = {"f1": binary_f1, "matthews": matthews}
   if callable(metric):
     return metric
@@ -171,6 +201,13 @@ def resolve(metric: str | Metric, labels: Sequence[str] | None) -> Metric:
 
 def _first(answers: Answers) -> list[str]:
   return [right[0] for right in answers]
+
+
+def _pairs(answers: Answers, metric: str) -> Answers:
+  if any(len(right) != 2 for right in answers):
+    task = "multirc" if metric == "group_match" else "wsc"
+    raise UserError(f"The metric {metric!r} needs rows such as {task}'s. Use 'accuracy'.")
+  return answers
 
 
 def _binary(

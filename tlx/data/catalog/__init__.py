@@ -1,0 +1,5 @@
+"""The built-in tasks and corpora, in the text formats that T5 was trained on."""
+
+from tlx.data.catalog.lookup import ENTRIES, GROUPS, builtin, builtins, corpus
+
+__all__ = ["ENTRIES", "GROUPS", "builtin", "builtins", "corpus"]
