@@ -6,7 +6,7 @@ PYTHON ?= $(shell for python in $(CANDIDATES); do \
 PEER_PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: env quickstart test test-slow lint lock peers bench
+.PHONY: env quickstart test test-slow lint lock peers beam bench
 
 env: .venv/ready
 
@@ -43,6 +43,16 @@ peers: .venv-peers/ready
 	.venv-peers/bin/pip install --quiet -r $<
 	touch $@
 
+# Beam needs older versions of two locked packages, so it has a folder of its own, which its test
+# puts first on the path.
+beam: .venv-beam/ready
+
+.venv-beam/ready: .venv/ready
+	grep -vE '^(pyarrow|python-dateutil)==' requirements.txt | $(BIN)/uv pip install --quiet \
+	  --python .venv --target .venv-beam --constraint - apache-beam==2.79.0
+	PYTHONPATH=.venv-beam $(BIN)/python -c 'import apache_beam'
+	touch $@
+
 bench: env peers
 	$(BIN)/python benchmarks/compare.py
 	$(BIN)/python benchmarks/compare_lora.py
@@ -51,3 +61,4 @@ bench: env peers
 	$(BIN)/python benchmarks/compare_meta.py memory
 	for part in fill stored resuming memory saving; do $(BIN)/python benchmarks/pipeline.py $$part; done
 	$(BIN)/python benchmarks/planned_memory.py
+	$(BIN)/python benchmarks/compare_clean.py
