@@ -22,6 +22,10 @@ def store(folder, name, config, features, **splits):
   )
 
 
+def twice(row):
+  return {name: twice(each) if isinstance(each, dict) else [each] * 2 for name, each in row.items()}
+
+
 def main(folder):
   tfds.core.utils.gcs_utils._is_gcs_disabled = True
   label = tfds.features.ClassLabel(names=["negative", "positive"])
@@ -47,6 +51,24 @@ def main(folder):
       "context": ["Me."] * 2,
       "answers": {"text": [["Me", "I"]] * 2},
     },
+  )
+  truth, number = tfds.features.ClassLabel(names=["False", "True"]), tf.int32
+  answer = {"paragraph": "<b>A.</b>", "question": "Q?", "answer": "B"}
+  places = {"paragraph": 3, "question": 7, "answer": 0}
+  store(
+    folder,
+    "super_glue",
+    "multirc",
+    dict.fromkeys(answer, TEXT) | {"label": truth, "idx": dict.fromkeys(places, number)},
+    validation=twice(answer | {"label": 1, "idx": places}),
+  )
+  names = tfds.features.Sequence(TEXT)
+  store(
+    folder,
+    "super_glue",
+    "record",
+    {"passage": TEXT, "query": TEXT, "entities": names, "answers": names},
+    train=twice({"passage": "P", "query": "Q", "entities": ["A", "B"], "answers": ["A", "B"]}),
   )
   store(
     folder,

@@ -45,6 +45,9 @@ def test_built_in_tasks_read_tfds(folder, tokenizer):
   assert [answers for _, answers in read("sst2", "test")] == [[]] * 8
   assert read("squad") == [("question: Who ? context: Me .", ["Me", "I"])] * 2
   assert read("wmt_en_de") == [("translate English to German: Nice.", ["Schön."])] * 2
+  assert read("multirc") == [("multirc question: Q? answer: B paragraph: A.", ["True", "3/7"])] * 2
+  record = "record query: Q entities: A, B passage: P"
+  assert read("record", "train") == [(record, ["A"])] * 2 + [(record, ["B"])] * 2
   assert "tensorflow" not in sys.modules
 
 
