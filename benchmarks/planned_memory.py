@@ -9,8 +9,8 @@ from jax.sharding import Mesh
 
 import tlx
 from tlx import data, meta, models, runs, training, tuning
-from tlx.api.training import make_job
 from tlx.core import meshes
+from tlx.runs.kinds import make_job
 
 SMALL = {"architecture": models.T5(), "dtype": "bfloat16", "batch_size": 8}
 ADAMW = {"optimizer": training.adamw}

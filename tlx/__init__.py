@@ -12,6 +12,7 @@ if TYPE_CHECKING:
 
 __all__ = [  # noqa: F405
   "adapt",
+  "clean",
   "compare",
   "embed",
   "embed_file",
@@ -28,8 +29,11 @@ __all__ = [  # noqa: F405
   "predict",
   "predict_file",
   "pretrain",
+  "report",
   "score",
+  "sweep",
   "train",
+  "vocab",
 ]
 
 # A run's log says what was chosen and what was left out, so it shows in notebooks too.

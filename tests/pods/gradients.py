@@ -10,8 +10,8 @@ import numpy as np
 from jax.sharding import Mesh
 
 from tlx import data, meta, runs
-from tlx.api.training import make_job
 from tlx.core import meshes, placing, sharding
+from tlx.runs.kinds import make_job
 
 
 def make_run(kind, model, inputs):

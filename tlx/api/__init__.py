@@ -6,12 +6,15 @@ from tlx.api.embedding import embed, embed_file
 from tlx.api.evaluating import eval
 from tlx.api.loading import export, load
 from tlx.api.predicting import fill, fill_file, predict, predict_file, score
+from tlx.api.sweeping import report, sweep
 from tlx.api.training import Result, finetune, inspect, meta_train, plan, pretrain, train
 from tlx.core.hosts import join
+from tlx.corpora import clean, vocab
 
 __all__ = [
   "Result",
   "adapt",
+  "clean",
   "compare",
   "embed",
   "embed_file",
@@ -28,6 +31,9 @@ __all__ = [
   "predict",
   "predict_file",
   "pretrain",
+  "report",
   "score",
+  "sweep",
   "train",
+  "vocab",
 ]

@@ -133,12 +133,13 @@ def _written(
 ) -> dict[str, float]:
   architecture, usage = model.architecture, model.usage
   tasks = task.tasks if isinstance(task, data_lib.Mixture) else [task]
-  own = _OBJECTIVES[architecture.objective]
+  is_encoder = architecture.stacks == family.ENCODER
+  own = _OBJECTIVES["masked_lm" if is_encoder else architecture.objective]
   tasks = [
     dataclasses.replace(t, objective=own) if t.objective is _FAMILYS_OWN else t for t in tasks
   ]
   is_text, longest = all(each.objective for each in tasks), architecture.longest
-  if architecture.stacks == family.ENCODER and not is_text:
+  if is_encoder and not is_text:
     raise UserError(
       "This encoder has no head for the task. Fine-tune it, or give --data and --label."
     )

@@ -4,13 +4,13 @@ import contextlib
 import dataclasses
 import functools
 import logging
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from jax.sharding import Mesh
 
-from tlx.api.training import make_job
+from tlx.api.training import as_list
 from tlx.core import hosts, meshes, paths
 from tlx.core.cache import keep_compiled_programs
 from tlx.core.checks import require_at_least
@@ -19,10 +19,12 @@ from tlx.core.errors import UserError, listing
 from tlx.core.precision import resolve_dtype
 from tlx.core.types import Place
 from tlx.models import Execution, Model, configs, huggingface
+from tlx.models.ensembles import ensemble_of, require_single
 from tlx.models.model import as_arrays, unmergeable
 from tlx.runs import Run, peft
 from tlx.runs.few_shot import FewShotModel
 from tlx.runs.folder import refuse_unless_empty
+from tlx.runs.kinds import make_job
 from tlx.runs.opening import open_model, open_saved
 
 Usable = Model | FewShotModel | Place
@@ -42,6 +44,7 @@ def load(
   abstain: bool = False,
   module: str | None = None,
   base: Place | None = None,
+  ensemble: Place | Sequence[Place] = (),
 ) -> Model | FewShotModel:
   """A hub model, a model's folder, a run or an adapter file, ready for use.
 
@@ -51,7 +54,15 @@ def load(
     abstain: lets a reader of questions answer "", as those trained on SQuAD 2.0 should.
     module: is imported for a run that was trained with classes of the user's own.
     base: is the model that an adapter was trained on, if it has moved.
+    ensemble: are other models of the same shape, whose logits are averaged with this one's.
   """
+  if others := as_list(ensemble):
+    how: dict[str, Any] = {"dtype": dtype, "dropout": dropout, "remat": remat, "mesh": mesh}
+    how |= {"scan_layers": scan_layers, "input_length": input_length, "abstain": abstain}
+    members = [loaded(each, **how, module=module, base=base) for each in (model, *others)]
+    if not all(isinstance(member, Model) for member in members):
+      raise UserError("A few-shot classifier cannot join an ensemble. Give fine-tuned models.")
+    return ensemble_of(cast(list[Model], members))
   hosts.join()
   keep_compiled_programs()
   require_at_least(2, input_length=input_length)
@@ -64,25 +75,25 @@ def load(
     return job.model(job.first_state().params, execution(job.mesh))
   devices = meshes.make_mesh(mesh)
   saved = open_saved(paths.name_of(model), base, module)
-  loaded: Model | FewShotModel
+  opened: Model | FewShotModel
   if saved and saved.is_meta_trained:
     _log.info("Weights: %s", saved.name)
-    loaded = FewShotModel.open(saved, devices, execution(devices))
+    opened = FewShotModel.open(saved, devices, execution(devices))
   elif saved:
     _log.info("Weights: %s", saved.name)
-    loaded = saved.model(devices, execution(devices))
+    opened = saved.model(devices, execution(devices))
   else:
     origin = open_model(paths.name_of(model), base=base)
     _log.info("Weights: %s", origin.name)
-    loaded = origin.load(devices, execution(devices))
-  architecture = loaded.architecture if isinstance(loaded, Model) else loaded.blueprint.architecture
+    opened = origin.load(devices, execution(devices))
+  architecture = opened.architecture if isinstance(opened, Model) else opened.blueprint.architecture
   if input_length and input_length > (longest := getattr(architecture, "longest", input_length)):
     raise UserError(f"This model has {longest} positions. Give an input_length of at most that.")
-  usage = dataclasses.replace(loaded.usage, input_length=input_length or loaded.usage.input_length)
+  usage = dataclasses.replace(opened.usage, input_length=input_length or opened.usage.input_length)
   if abstain and getattr(architecture, "kind", None) != "qa":
     raise UserError("Only a model with the head 'qa' can abstain.")
   return dataclasses.replace(
-    loaded, usage=dataclasses.replace(usage, abstains=abstain or usage.abstains)
+    opened, usage=dataclasses.replace(usage, abstains=abstain or usage.abstains)
   )
 
 
@@ -126,6 +137,7 @@ def _writer(model: Usable, shard_bytes: int, **loading: Any) -> Callable[[Path],
   if isinstance(model, FewShotModel):
     model = model.text_model()
     _log.warning("Only the meta-trained weights are exported, without the readout or the method")
+  require_single(model, "be exported")
   if added := unmergeable(model.params):
     raise UserError(
       f"transformers has no place for what this model's tuner added: {listing(added, 2)}. Use the "

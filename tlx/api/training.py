@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from jax.sharding import Mesh
 
 from tlx import planning
 from tlx.config import files, strict
@@ -19,15 +18,14 @@ from tlx.core.checks import require_at_least
 from tlx.core.errors import UserError
 from tlx.core.types import Place
 from tlx.data import annotated
-from tlx.data.files import read_lines
 from tlx.models.configs import FAMILIES
+from tlx.models.model import Origin
 from tlx.runs import Run, inspection
 from tlx.runs.folder import RunFolder
-from tlx.runs.frozen_job import FrozenJob
 from tlx.runs.job import Job
-from tlx.runs.meta_job import MetaJob
+from tlx.runs.kinds import make_job
 from tlx.runs.opening import family_named
-from tlx.runs.text_job import TextJob
+from tlx.studies import forecast, grids
 
 ONLY_CHECK = Path()
 """Given as `out`, this very object makes a call check its settings and data, and not train."""
@@ -53,7 +51,7 @@ def train(config: Place | Run, out: Place, bindings: Sequence[str] = (), **setti
   """
   if not isinstance(config, Run):
     path = files.find(config)
-    return _train(_read(path), out, bindings, settings, path)
+    return _train(files.read(path), out, bindings, settings, path)
   folder = _vacant_or_own(out)
   return Result(folder, make_job(_amended(config, bindings, settings)).train(folder))
 
@@ -185,27 +183,30 @@ def plan(
   *,
   device: str,
   devices: int | None = None,
+  scale: str | None = None,
   **settings: Any,
-) -> planning.Plan:
+) -> planning.Plan | forecast.Forecast:
   """What a run would need on devices that are not here. It allocates no weights.
 
-  The mesh is the run's own. Of `devices`, those that it leaves over go to the data axis.
+  The mesh is the run's own. Of `devices`, those that it leaves over go to the data axis. For a
+  study's file, at its `scale`, there is a line for each kind of run.
 
   >>> tlx.plan("runs/pretrain.gin", device="tpu-v5e", mesh={"fsdp": 8})
   """
   require_at_least(1, devices=devices)
   chip = known_devices.named(device)
 
-  def on_paper(run: Run) -> Job:
+  def on_paper(run: Run, origin: Origin | None = None) -> Job:
     mesh = meshes.imagined(run.mesh, devices, chip.kinds[0], chip.platform)
-    return make_job(planning.with_little_data(run), mesh)
+    return make_job(planning.with_little_data(run), mesh, origin)
 
+  if not isinstance(config, Run) and (scale or grids.is_study(files.find(config))):
+    lines = [*files.bindings("runs.Run", **settings), *as_list(bindings)]
+    return forecast.forecast(grids.Grid(files.find(config), scale, lines), chip, on_paper)
+  if scale:
+    raise UserError("scale goes with a study's gin file, not with a Run.")
   with _opened(config, bindings, settings, on_paper) as job:
     return planning.plan(job, device.strip().lower(), on_paper)
-
-
-def make_job(run: Run, mesh: Mesh | None = None) -> Job:
-  return (MetaJob if run.method else FrozenJob if run.frozen_features else TextJob)(run, mesh)
 
 
 def as_list(value: Any) -> list[Any]:
@@ -225,12 +226,7 @@ def _train(
       return Result(out, {})
   folder = _vacant_or_own(out)
   with _configured(text, bindings, settings, path) as (job, config):
-    chosen: dict[str, Any] = {"dtype": job.execution.dtype, "clip_norm": job.clip_norm}
-    chosen |= {"learning_rate": job.learning_rate} if job.steps else {}
-    chosen |= {"steps": job.steps} if job.steps and not job.run.epochs else {}
-    # What the user set stays as it was written, which may be with a macro.
-    chosen = {name: value for name, value in chosen.items() if value != getattr(job.run, name)}
-    return Result(folder, job.train(folder, config.text(**chosen), config.hidden_settings()))
+    return Result(folder, config.train(job, folder))
 
 
 def _vacant_or_own(out: Place) -> Path:
@@ -250,7 +246,7 @@ def _opened(
     yield make(_amended(config, bindings, settings))
     return
   path = files.find(config)
-  with _configured(_read(path), bindings, settings, path, make) as (job, _):
+  with _configured(files.read(path), bindings, settings, path, make) as (job, _):
     yield job
 
 
@@ -279,10 +275,6 @@ def _amended(run: Run, bindings: Sequence[str], settings: Mapping[str, Any]) -> 
   if bindings:
     raise UserError("Bindings need a gin file. To change a Run, pass its settings by name.")
   return dataclasses.replace(run, **settings)
-
-
-def _read(path: Path) -> str:
-  return "".join(read_lines(path))
 
 
 def _absolute(path: Place) -> str:

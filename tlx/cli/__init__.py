@@ -36,7 +36,13 @@ def _is_one_of_many() -> bool:
 
 
 def _run(command: str, options: dict[str, Any]) -> None:
-  if command == "plan":  # which must not wait for the rest of a pod
+  if command in ("clean", "vocab"):  # which need no devices
+    from tlx import corpora
+
+    print(getattr(corpora, command)(**options))
+    return
+  is_on_paper = command in ("plan", "report")  # which must not wait for the rest of a pod
+  if is_on_paper:
     os.environ["JAX_PLATFORMS"] = "cpu"
   from jax.errors import JaxRuntimeError
 
@@ -47,7 +53,7 @@ def _run(command: str, options: dict[str, Any]) -> None:
 
     print(compare(**options))
     return
-  if command != "plan":
+  if not is_on_paper:
     hosts.join(*(options.pop(name, None) for name in ("coordinator", "processes", "process_id")))
   if _is_one_of_many():  # the libraries that link devices print to standard output
     sys.stdout = os.fdopen(os.dup(1), "w", buffering=1)
@@ -77,8 +83,8 @@ def _results(command: str, options: dict[str, Any]) -> Iterator[object]:
   if "module" in options:
     sys.path.append(str(Path.cwd()))
   if command in ("predict", "fill", "embed", "eval"):
-    names = {"dtype", "mesh", "input_length", "abstain", "base", "module"} & options.keys()
-    loading = {name: options.pop(name) for name in names}
+    names = {"dtype", "mesh", "input_length", "abstain", "base", "module", "ensemble"}
+    loading = {name: options.pop(name) for name in names & options.keys()}
     if "task" in options and "module" in loading:
       options["module"] = loading["module"]
     options["model"] = api.load(options["model"], **loading)
@@ -94,7 +100,7 @@ def _results(command: str, options: dict[str, Any]) -> Iterator[object]:
       api.embed_file(**options)
     case "eval":
       yield json.dumps(api.eval(**options))
-    case "inspect" | "plan":
+    case "inspect" | "plan" | "sweep" | "report":
       yield getattr(api, command)(**options)
     case "export":
       api.export(**options)

@@ -4,6 +4,9 @@ import argparse
 import importlib.metadata
 from typing import NoReturn
 
+from tlx.cli import corpus_options, study_options
+from tlx.cli.arguments import add_bindings, add_hosts, mesh
+
 _MODEL = "a Hugging Face hub name or folder, a T5X checkpoint, a run folder or an adapter"
 _TABLE = "CSV, TSV, JSON Lines or Parquet, plain or gzipped"
 _FILE = f"a table ({_TABLE}), or a CoNLL or SQuAD file"
@@ -55,7 +58,7 @@ def make_parser() -> argparse.ArgumentParser:
   pretrain.add_argument(
     "--objective",
     metavar="NAME",
-    help="span_corruption, masked_lm, causal_lm or infilling; by default, the family's own",
+    help="span_corruption, masked_lm, causal_lm, prefix_lm, ul2, ...; by default, the family's own",
   )
   _add_training(pretrain)
 
@@ -93,15 +96,16 @@ def make_parser() -> argparse.ArgumentParser:
   inspect = command("inspect", "show what a gin file would train on, without training")
   inspect.add_argument("config", metavar="CONFIG.gin")
   inspect.add_argument("--examples", type=int, metavar="N", help="to decode for each task (2)")
-  _add_bindings(inspect)
+  add_bindings(inspect)
 
   plan = command("plan", "show what a gin file would need on a pod, without running it")
-  plan.add_argument("config", metavar="CONFIG.gin")
+  plan.add_argument("config", metavar="CONFIG.gin", help="of a run, or of a study")
+  study_options.add_scale(plan)
   plan.add_argument("--device", required=True, metavar="NAME", help="tpu-v5e, tpu-v4, h100, ...")
-  plan.add_argument("--mesh", type=_mesh, metavar="data=2,fsdp=2,model=2")
+  plan.add_argument("--mesh", type=mesh, metavar="data=2,fsdp=2,model=2")
   plan.add_argument("--devices", type=int, metavar="N", help="by default, as many as the mesh has")
   plan.add_argument("--batch-size", type=int, metavar="N", help="examples in a step")
-  _add_bindings(plan)
+  add_bindings(plan)
 
   predict = command("predict", "write an answer for each row of a table, as JSON Lines")
   predict.add_argument("model", metavar="MODEL", help=_MODEL)
@@ -111,6 +115,7 @@ def make_parser() -> argparse.ArgumentParser:
   _add_prompting(predict)
   _add_decoding(predict)
   _add_loading(predict)
+  _add_ensemble(predict)
 
   fill = command("fill", "fill each ___ or [MASK] in a table's texts, as JSON Lines")
   fill.add_argument("model", metavar="MODEL", help=_MODEL)
@@ -137,6 +142,7 @@ def make_parser() -> argparse.ArgumentParser:
   evaluate.add_argument("model", metavar="MODEL", help=_MODEL)
   evaluate.add_argument("--task", metavar="NAME", help="a built-in task, such as sst2")
   _add_loading(evaluate, ", or that registers --task with seqio")
+  _add_ensemble(evaluate)
   evaluate.add_argument("--split", choices=["train", "validation", "test"], help="of the task")
   evaluate.add_argument("--data", metavar="FILE", help=_FILE)
   evaluate.add_argument(
@@ -155,7 +161,7 @@ def make_parser() -> argparse.ArgumentParser:
   export.add_argument("model", metavar="RUN")
   export.add_argument("folder", metavar="DIR", help="a new or empty folder")
   export.add_argument("--adapter", action="store_true", help="only its LoRA and head, for peft")
-  export.add_argument("--mesh", type=_mesh, metavar="data=2,fsdp=2,model=2")
+  export.add_argument("--mesh", type=mesh, metavar="data=2,fsdp=2,model=2")
   _add_loading(export)
 
   for each in (
@@ -171,15 +177,10 @@ def make_parser() -> argparse.ArgumentParser:
     evaluate,
     export,
   ):
-    _add_hosts(each)
+    add_hosts(each)
+  study_options.add_commands(command)
+  corpus_options.add_commands(command)
   return parser
-
-
-def _add_hosts(parser: argparse.ArgumentParser) -> None:
-  group = parser.add_argument_group("many hosts (not needed on Cloud TPU or Slurm)")
-  group.add_argument("--coordinator", metavar="HOST:PORT", help="where process 0 listens")
-  group.add_argument("--processes", type=int, metavar="N", help="1 keeps this one by itself")
-  group.add_argument("--process-id", type=int, metavar="I", help="from 0")
 
 
 def _add_start(parser: argparse.ArgumentParser) -> None:
@@ -240,9 +241,12 @@ def _add_loading(parser: argparse.ArgumentParser, also: str = "") -> None:
   parser.add_argument("--base", metavar="MODEL", help="an adapter's base, if it has moved")
 
 
-def _add_bindings(parser: argparse.ArgumentParser) -> None:
+def _add_ensemble(parser: argparse.ArgumentParser) -> None:
   parser.add_argument(
-    "-b", dest="bindings", action="append", metavar="BINDING", help="gin, like Run.dropout=0.2"
+    "--ensemble",
+    action="append",
+    metavar="MODEL",
+    help="another model of the same shape, whose logits are averaged in",
   )
 
 
@@ -266,9 +270,9 @@ def _add_training(
   group.add_argument("--eval-every", type=int, metavar="N", help="steps between evaluations")
   group.add_argument("--keep-best", metavar="METRIC", help="use the step that scores best on this")
   group.add_argument("--patience", type=int, metavar="N", help="stop after N with no new best")
-  group.add_argument("--mesh", type=_mesh, metavar="data=2,fsdp=2,model=2")
+  group.add_argument("--mesh", type=mesh, metavar="data=2,fsdp=2,model=2")
   group.add_argument("--profile", action="store_true", help="trace a few steps, for XProf")
-  _add_bindings(parser)
+  add_bindings(parser)
 
 
 def _add_decoding(parser: argparse.ArgumentParser) -> None:
@@ -290,7 +294,7 @@ def _add_running(parser: argparse.ArgumentParser) -> None:
   group = parser.add_argument_group("running")
   group.add_argument("--input-length", type=int, metavar="N", help="tokens read at once")
   group.add_argument("--dtype", choices=["float32", "bfloat16"], help="float32 by default")
-  group.add_argument("--mesh", type=_mesh, metavar="data=2,fsdp=2,model=2")
+  group.add_argument("--mesh", type=mesh, metavar="data=2,fsdp=2,model=2")
 
 
 def _lines(text: str) -> str:
@@ -302,10 +306,3 @@ def _numbers(text: str) -> list[int]:
     return [int(number) for number in text.split(",")]
   except ValueError:
     raise argparse.ArgumentTypeError(f"{text!r} is not like 4,8,-1") from None
-
-
-def _mesh(text: str) -> dict[str, int]:
-  try:
-    return {axis.strip(): int(size) for axis, size in (p.split("=") for p in text.split(","))}
-  except ValueError:
-    raise argparse.ArgumentTypeError(f"{text!r} is not like data=2,fsdp=2,model=2") from None

@@ -9,12 +9,14 @@ from typing import Any
 from tlx.core.cache import local_copy
 from tlx.core.errors import UserError, suggest
 from tlx.core.paths import as_path, name_of
+from tlx.data.files import read_lines
 
 _PACKAGE = Path(__file__).parents[1]
 PACKAGED = _PACKAGE / "gin" if (_PACKAGE / "gin").is_dir() else _PACKAGE.parent / "gin"
 """Inside the package when installed, and beside it in a checkout."""
 
-MODULES = ("data", "inference", "meta", "models", "objectives", "runs", "training", "tuning")
+MODULES = ("corpora", "data", "inference", "meta", "models", "objectives", "runs", "training")
+MODULES += ("studies", "tuning")
 HEADER = "from __gin__ import dynamic_registration\n" + "".join(
   f"from tlx import {module}\n" for module in MODULES
 )
@@ -26,6 +28,10 @@ def find(name: str | os.PathLike[str]) -> Path:
       return local_copy(path)
   packaged = [f"runs/{stem}.gin" for stem in choices("runs")]
   raise UserError(f"There is no gin file {name}. {suggest(str(name), packaged)}")
+
+
+def read(path: Path) -> str:
+  return "".join(read_lines(path))
 
 
 def choices(folder: str) -> list[str]:

@@ -11,7 +11,7 @@ import os
 import re
 import sys
 import tokenize
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 from unittest import mock
@@ -24,6 +24,7 @@ from tlx.core.errors import RunError, UserError, suggest
 from tlx.core.fingerprints import BOUND_ARGUMENTS, BOUND_SETTINGS, describe
 from tlx.models import T5
 from tlx.models.family import Recipe
+from tlx.runs.job import Job
 from tlx.runs.opening import family_named
 from tlx.runs.run import Run, default_optimizer
 
@@ -44,6 +45,13 @@ def parsed(
 
   `objects` are settings of the run that gin cannot write, such as a notebook's functions.
   """
+  with isolated(path):
+    yield Config(text, overrides, str(path or "the configuration"), objects or {})
+
+
+@contextlib.contextmanager
+def isolated(path: Path | None) -> Iterator[None]:
+  """Gin starts and ends empty, and finds the files and modules that lie beside `path`."""
   beside = [str(path.parent.absolute())] if path else []
   with (
     mock.patch.object(tables, "_LOCATION_PREFIXES", [*beside, "", str(files.PACKAGED)]),
@@ -52,7 +60,7 @@ def parsed(
   ):
     gin.clear_config()
     try:
-      yield Config(text, overrides, str(path or "the configuration"), objects or {})
+      yield
     except (UserError, RunError) as error:
       kind = UserError if isinstance(error, UserError) else RunError
       raise kind(_without_gins_trail(error)) from error
@@ -64,14 +72,8 @@ class Config:
   def __init__(
     self, text: str, overrides: Sequence[str], name: str, objects: Mapping[str, Any]
   ) -> None:
-    _parse("include 'defaults.gin'", "the defaults")
-    _parse(text, name)
-    self._objects, self._default_optimizer = objects, None
-    self._recipe_of = functools.cache(_recipe_of)
-    self._root = tables._inverse_lookup(Run).selector
-    # Blank lines in place of includes, whose unused bindings are no error.
-    own = _bindings_of(re.sub(r"(?m)^include\s.*$", "", text), name)
-    self._own = {key: (value, name) for key, value in own.items()}
+    self._begin(objects)
+    self._own = {key: (value, name) for key, value in self._read(text, name).items()}
     self._choose_optimizer()
     reached_before = self._reachable()
 
@@ -89,7 +91,20 @@ class Config:
     # An override may leave some of the file's bindings with nothing to do. That is its purpose.
     retired = reached_before - self._reached
     self._own = {key: found for key, found in self._own.items() if key[:2] not in retired} | given
+    self._settle()
 
+  def _begin(self, objects: Mapping[str, Any]) -> None:
+    _parse("include 'defaults.gin'", "the defaults")
+    self._objects, self._default_optimizer = objects, None
+    self._recipe_of: Callable[[str], Recipe] = functools.cache(_recipe_of)
+    self._root = tables._inverse_lookup(Run).selector
+
+  def _read(self, text: str, where: str) -> dict[_Key, Any]:
+    """Parses it, and gives its own bindings. Its includes' unused ones are no error."""
+    _parse(text, where)
+    return _bindings_of(re.sub(r"(?m)^include\s.*$", "", text), where)
+
+  def _settle(self) -> None:
     for macro, selector in self._reached:
       if selector == _MACRO and macro and (macro, _MACRO) not in tables._CONFIG:
         raise UserError(f"The macro %{macro} has no value. {self._macro_hint(macro)}".strip())
@@ -102,8 +117,11 @@ class Config:
       tables._CONFIG["", self._root].pop(name, None)
     if "data" not in tables._CONFIG["", self._root] | values:
       raise UserError("The configuration binds no runs.Run.data. Include a file from runs/.")
+    return self._make(Run, values)
+
+  def _make(self, kind: type, values: Mapping[str, Any]) -> Any:
     try:
-      return gin.get_configurable(Run)(**values)
+      return gin.get_configurable(kind)(**values)
     except TypeError as error:
       if "No values supplied by Gin" not in str(error):
         raise
@@ -113,27 +131,41 @@ class Config:
   def check(self) -> None:
     """Refuses bindings that had no effect. Call it once the run's parts have been made."""
     for key, (value, where) in self._own.items():
-      scope, selector, argument = key
+      argument = key[2]
       calls = [used for node, used in tables._OPERATIVE_CONFIG.items() if _covers(key[:2], node)]
       if not calls and key[:2] not in self._reached:
-        hint = self._macro_hint(scope) if selector == _MACRO else "Refer to it with @, or drop it."
-        raise UserError(f"Nothing uses {_show(key)}, set in {where}. {hint}".strip())
+        raise UserError(self._unused(key, where))
       if calls and not any(argument in used and used[argument] == value for used in calls):
         raise UserError(
           f"{_show(key)}, set in {where}, is overridden by its caller or by another binding, such "
           "as one in a later include. Remove it, or move it after the include."
         )
 
-  def text(self, **resolved: Any) -> str:
-    """Every value that took effect, with `resolved` for settings of the run that tlx chose."""
+  def _unused(self, key: _Key, where: str) -> str:
+    hint = self._macro_hint(key[0]) if key[1] == _MACRO else "Refer to it with @, or drop it."
+    return f"Nothing uses {_show(key)}, set in {where}. {hint}".strip()
+
+  def train(self, job: Job, folder: Path) -> dict[str, float]:
+    """Trains the job that was made from this, and saves every value that took effect."""
+    chosen: dict[str, Any] = {"dtype": job.execution.dtype, "clip_norm": job.clip_norm}
+    chosen |= {"learning_rate": job.learning_rate} if job.steps else {}
+    chosen |= {"steps": job.steps} if job.steps and not job.run.epochs else {}
+    # What the user set stays as it was written, which may be with a macro.
+    chosen = {name: value for name, value in chosen.items() if value != getattr(job.run, name)}
+    return job.train(folder, self.text(**chosen), self.hidden_settings())
+
+  def _values(self) -> dict[_Node, dict[str, Any]]:
     effective = {node: dict(bound) for node, bound in self._effective().items()}
     for (scope, selector), used in tables._OPERATIVE_CONFIG.items():
       bound = tables._get_bindings(selector, scope.split("/"))
       # Defaults go unscoped, so that an override of the saved file beats them.
       for argument in used.keys() - bound.keys():
         effective.setdefault(("", selector), {}).setdefault(argument, used[argument])
-    effective["", self._root].update(resolved)
-    effective = {node: values for node, values in effective.items() if "gin.constant" not in node}
+    return {node: values for node, values in effective.items() if "gin.constant" not in node}
+
+  def text(self, **resolved: Any) -> str:
+    """Every value that took effect, with `resolved` for settings of the run that tlx chose."""
+    (effective := self._values())["", self._root].update(resolved)
     lines = tables._config_str(effective, max_line_length=100).splitlines()
     lines = [line for line in lines if not line.startswith("#")]
     # An unset macro, so that running this file asks for the value and does not take a default.

@@ -12,6 +12,7 @@ from tlx.core.types import Batch, Params
 from tlx.inference.rows import one_target_each, run_packed
 from tlx.layers import segments
 from tlx.models.backbones import unit
+from tlx.models.ensembles import require_single
 from tlx.models.model import Model
 from tlx.models.network import Network
 
@@ -24,6 +25,7 @@ def embed(
   """The pooled states of these layers, side by side. Layer 0 is the embedding, and -1 the last."""
   if pooling not in POOLINGS:
     raise UserError(f"Unknown pooling {pooling!r}. {suggest(pooling, POOLINGS)}")
+  require_single(model, "embed texts")
   stack = model.params.get("encoder") or model.params["decoder"]
   depth = sum(name.startswith("layer_") for name in stack)
   if not layers or not all(-depth - 1 <= layer <= depth for layer in layers):

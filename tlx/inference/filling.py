@@ -34,11 +34,7 @@ def fill(model: Model, texts: Sequence[str], top: int, decoding: Decoding) -> li
   """A text with no blank comes back as it is."""
   architecture, tokenizer = model.architecture, model.tokenizer
   has_sentinels = len(tokenizer.sentinel_ids) > 0
-  if (
-    architecture.head
-    or architecture.stacks == family.DECODER
-    or (tokenizer.mask_id is None and not has_sentinels)
-  ):
+  if architecture.head or architecture.stacks == family.DECODER or tokenizer.mask_id is None:
     raise UserError("Filling blanks takes a masked language model, such as BERT, T5 or BART.")
   parts = [_BLANK.split(text) for text in texts]
   filled = [Filled(text, []) for text in texts]

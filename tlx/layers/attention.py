@@ -137,7 +137,8 @@ class Attention(nn.Module):
       mask_BLM = jnp.tile(mask_BLM, (1, group, 1))
       prefix = prefix and prefix._replace(gate_B1L1=jnp.tile(prefix.gate_B1L1, (1, 1, group, 1)))
     kernel, drops = None, seed is not None and self.dropout
-    if self.fused and self.dtype == "bfloat16" and not (drops or prefix):
+    is_by_row = bias_HLM is not None and bias_HLM.ndim == 4
+    if self.fused and self.dtype == "bfloat16" and not (drops or prefix or is_by_row):
       kernel = fused.verified_kernel(queries_BHLK.shape, source.keys_BHMK.shape, _REFERENCE)
     drop = partial(self.drop, seed=seed)
     attend = kernel or partial(plain, dtype=self.dtype, drop=drop, prefix=prefix)

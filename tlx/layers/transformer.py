@@ -28,6 +28,26 @@ class Memory(NamedTuple):
   segments_BM: jax.Array
 
 
+class Turns(NamedTuple):
+  """Who sees whom within an example: a token sees those that are shown by its turn."""
+
+  own_BL: jax.Array
+  shown_BL: jax.Array  # the turn from which others see it
+  stands_BL: jax.Array | None = None  # the column whose position it has, if not its own
+
+  def moved(self, columns_BL: jax.Array, length: int) -> "Turns":
+    """To these columns of longer rows, whose other tokens are shown from the start."""
+
+    def spread(values_BL: jax.Array, others_M: jax.Array) -> jax.Array:
+      return jax.vmap(lambda at, values: others_M.at[at].set(values))(columns_BL, values_BL)
+
+    own, shown = (spread(each, jnp.zeros(length, each.dtype)) for each in self[:2])
+    if self.stands_BL is None:
+      return Turns(own, shown)
+    stands_BL = take_columns(columns_BL, self.stands_BL)
+    return Turns(own, shown, spread(stands_BL, jnp.arange(length, dtype=stands_BL.dtype)))
+
+
 class Cache(NamedTuple):
   """What a decoder keeps between tokens, for W answers to each of B examples.
 
@@ -49,7 +69,7 @@ class View(NamedTuple):
   """What every layer of a stack may see."""
 
   mask_BLM: jax.Array
-  bias_HLM: jax.Array | None
+  bias_HLM: jax.Array | None  # or one for each row
   rotation: Rotation | None
   memory_BMD: jax.Array | None = None
   memory_mask_BLM: jax.Array | None = None
@@ -151,6 +171,7 @@ class Stack(nn.Module):
   remat: bool = False
   scan: bool = False
   slots: int = 1  # the most examples in a row, which only a learnt prompt needs to know
+  lender: "Stack | None" = None  # whose layers' parts it uses in place of its own
 
   def setup(self) -> None:
     self.positions = self.make_positions()
@@ -165,12 +186,14 @@ class Stack(nn.Module):
     memory: Memory | None = None,
     seed: Seed = None,
     columns_BS: jax.Array | None = None,
+    turns: Turns | None = None,
   ) -> jax.Array:
     """The last states. Given `columns`, only those, and the last layer computes no others."""
     x_BLD, segments_BL, own_BL = self._prompted(x_BLD, segments_BL)
     if own_BL is not None:
       columns_BS = own_BL if columns_BS is None else take_columns(own_BL, columns_BS)
-    return self._run(x_BLD, segments_BL, memory, seed, columns_BS)
+      turns = turns and turns.moved(own_BL, x_BLD.shape[1])
+    return self._run(x_BLD, segments_BL, memory, seed, columns_BS, turns)
 
   def memory(self, x_BLD: jax.Array, segments_BL: jax.Array, seed: Seed = None) -> Memory:
     """The last states for a decoder, which attends to a learnt prompt's too."""
@@ -184,13 +207,15 @@ class Stack(nn.Module):
     memory: Memory | None,
     seed: Seed,
     columns_BS: jax.Array | None,
+    turns: Turns | None = None,
   ) -> jax.Array:
-    x_BLD, view = self._enter(x_BLD, segments_BL, memory)
+    x_BLD, view = self._enter(x_BLD, segments_BL, memory, turns)
     if self.is_initializing():
       init = jax.jit(self._block().init)
-      for index in range(self.layers):
+      for index, lent in enumerate(self._lent()):
         params = init(self.make_rng("params"), x_BLD, view)["params"]
-        self.put_variable("params", f"layer_{index}", params)
+        own = {part: params[part] for part in params if part not in lent}
+        self.put_variable("params", f"layer_{index}", own)
 
     block = self._block()
     apply: Any = jax.jit(lambda params, *args: block.apply({"params": params}, *args)[0])
@@ -225,7 +250,7 @@ class Stack(nn.Module):
   def _trace(
     self, x_BLD: jax.Array, segments_BL: jax.Array
   ) -> tuple[list[jax.Array], list[KeyValues]]:
-    x_BLD, view = self._enter(x_BLD, segments_BL, None)
+    x_BLD, view = self._enter(x_BLD, segments_BL, None, None)
     apply, states, sources = self._block_function(), [], []
     for params in self._layer_params():
       states.append(x_BLD)
@@ -254,11 +279,13 @@ class Stack(nn.Module):
     _, beams, slots = cache.visible_BWM.shape
     visible_BWM = cache.visible_BWM | (jnp.arange(slots) == cache.slot + jnp.arange(beams)[:, None])
     places_B1 = cache.lengths_B[:, None] + cache.position
-    bias_H1L = self.positions.bias(slots // beams, cache.position)
+    prompt, every_M = cache.slot - cache.position * beams, jnp.arange(slots)
+    bias_H1L = self.positions.bias(slots, prompt + cache.position)
+    columns_M = jnp.minimum(every_M, prompt + jnp.maximum(every_M - prompt, 0) // beams)
     memory_BM = cache.memory_segments_BM
     view = View(
       visible_BWM,
-      None if bias_H1L is None else jnp.repeat(bias_H1L, beams, axis=-1),
+      None if bias_H1L is None else bias_H1L[..., columns_M],
       self.positions.rotation(places_B1),
       memory_mask_BLM=None if memory_BM is None else memory_BM[:, None] > 0,
       slot=cache.slot,
@@ -281,13 +308,19 @@ class Stack(nn.Module):
     return len(self.get_variable("params", "prompt", ()))
 
   def _enter(
-    self, x_BLD: jax.Array, segments_BL: jax.Array, memory: Memory | None
+    self, x_BLD: jax.Array, segments_BL: jax.Array, memory: Memory | None, turns: Turns | None
   ) -> tuple[jax.Array, View]:
     length, places_BL = x_BLD.shape[1], places(segments_BL) - self._prompt_length()
     mask_BLM = segment_mask(segments_BL, segments_BL)
     if self.causal:
       mask_BLM &= jnp.tri(length, dtype=bool)
-    view = View(mask_BLM, self.positions.bias(length), self.positions.rotation(places_BL))
+    bias = self.positions.bias(length)
+    if turns:
+      mask_BLM &= turns.shown_BL[:, None, :] <= turns.own_BL[:, :, None]
+    if turns and turns.stands_BL is not None:
+      places_BL = take_columns(places_BL, turns.stands_BL)
+      bias = jax.vmap(lambda at: jax.tree.map(lambda b: b[:, at][..., at], bias))(turns.stands_BL)
+    view = View(mask_BLM, bias, self.positions.rotation(places_BL))
     if memory is not None:
       memory_mask_BLM = segment_mask(segments_BL, memory.segments_BM)
       view = view._replace(memory_BMD=memory.states_BMD, memory_mask_BLM=memory_mask_BLM)
@@ -301,7 +334,11 @@ class Stack(nn.Module):
     return jax.jit(lambda params, *args: block.apply({"params": params}, *args, method=method))
 
   def _layer_params(self) -> list[Params]:
-    return [nn.unbox(self.get_variable("params", f"layer_{i}")) for i in range(self.layers)]
+    own = (nn.unbox(self.get_variable("params", f"layer_{i}")) for i in range(self.layers))
+    return [lent | params for lent, params in zip(self._lent(), own, strict=True)]
+
+  def _lent(self) -> list[Params]:
+    return self.lender._layer_params() if self.lender else [{}] * self.layers
 
 
 def _as_is(x: jax.Array) -> jax.Array:

@@ -25,6 +25,7 @@ class Execution:
   remat: bool = False
   scan: bool = False
   fused: bool = False
+  two_streams: bool = False
 
   def __post_init__(self) -> None:
     require_share(dropout=self.dropout)
@@ -125,7 +126,8 @@ class Architecture(abc.ABC):
   def network_settings(self, execution: Execution) -> dict[str, Any]:
     """Those that every `Network` takes."""
     own = {name: getattr(self, name) for name in ("vocab_size", "width", "tie_head", "pooling")}
-    return own | {"task": self.head, "dropout": execution.dropout, "dtype": execution.dtype}
+    how = {name: getattr(execution, name) for name in ("dropout", "dtype", "two_streams")}
+    return own | how | {"task": self.head}
 
 
 def modules(

@@ -136,7 +136,9 @@ class Origin:
 
 
 def has_prompt(params: Params) -> bool:
-  return any("prompt" in params.get(stack, ()) for stack in ("encoder", "decoder"))
+  return any(
+    path.endswith(("encoder/prompt", "decoder/prompt")) for path in selectors.flatten(params)
+  )
 
 
 def unmergeable(weights: Params) -> list[str]:

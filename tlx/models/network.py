@@ -30,9 +30,11 @@ class Network(nn.Module, kw_only=True):  # type: ignore[call-arg]
   pooling: Pooling = Pooling()
   embedding_deviation: float = 0.02
   input_scale: float = 1.0
+  output_scale: float = 1.0
   start_id: int = 0
   dropout: float = 0.0
   dtype: str = "float32"
+  two_streams: bool = False  # an encoder predicts its targets in a random order, as XLNet does
   slots: int = 1  # the most examples in a row, which only a learnt prompt needs to know
 
   reader_parts: ClassVar[tuple[str, ...]] = ("embedding", "encoder")
@@ -146,13 +148,11 @@ class Network(nn.Module, kw_only=True):  # type: ignore[call-arg]
     seed: Seed,
   ) -> jax.Array:
     """The state from which each target is predicted. By default, a row's nth marked token's."""
-    marked_first_BM = jnp.argsort(~(marks.is_marked(inputs) & (input_segments > 0)), stable=True)
-    numbers_BL = jnp.maximum(jnp.cumsum(target_segments > 0, axis=1) - 1, 0)
-    return self.states(
-      inputs, input_segments, seed, segments.take_columns(marked_first_BM, numbers_BL)
-    )
+    columns_BL = marked_columns(inputs, input_segments, target_segments > 0)
+    return self.states(inputs, input_segments, seed, columns_BL)
 
   def over_vocabulary(self, hidden: jax.Array) -> jax.Array:
+    hidden *= self.output_scale
     return self.embedding.attend(hidden) if self.tie_head else self.head(hidden)
 
   def _for_head(
@@ -171,3 +171,9 @@ class Network(nn.Module, kw_only=True):  # type: ignore[call-arg]
     if self.pooling.activation is None:
       return pooled_BLD
     return (ACTIVATIONS | {"tanh": jnp.tanh})[self.pooling.activation](self.pooler(pooled_BLD))
+
+
+def marked_columns(inputs_BM: jax.Array, segments_BM: jax.Array, asks_BL: jax.Array) -> jax.Array:
+  """For the nth target that `asks` in a row, the column of that row's nth marked token."""
+  marked_first_BM = jnp.argsort(~(marks.is_marked(inputs_BM) & (segments_BM > 0)), stable=True)
+  return segments.take_columns(marked_first_BM, jnp.maximum(jnp.cumsum(asks_BL, axis=1) - 1, 0))

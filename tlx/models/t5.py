@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any, ClassVar
 
-from tlx.core.errors import UserError
+from tlx.core.errors import UserError, suggest
 from tlx.layers.attention import Attention
 from tlx.layers.basic import MLP, RMSNorm
 from tlx.layers.positions import RelativeBias
@@ -13,12 +13,23 @@ from tlx.layers.transformer import Block, Part, Stack
 from tlx.models import family
 from tlx.models.family import Architecture, Checkpoint, Execution, Tensor
 from tlx.models.heads import Pooling
-from tlx.models.stacks import EncoderDecoder
+from tlx.models.network import Network
+from tlx.models.stacks import Encoder, EncoderDecoder, RelativeDecoder
+
+_LAYOUTS = {
+  "shared": family.BOTH,
+  "language_model": family.DECODER,
+  "prefix_lm": family.DECODER,
+  "encoder": family.ENCODER,
+}
 
 
 @dataclass(frozen=True)
 class T5(Architecture):
-  """The shape of a T5. The defaults are T5 1.0 Small; `gin/models/` holds the other sizes."""
+  """The shape of a T5. The defaults are T5 1.0 Small; `gin/models/` holds the other sizes.
+
+  A `layout` is one of the paper's other architectures (§3.2), or an encoder alone.
+  """
 
   vocab_size: int = 32128
   width: int = 512
@@ -35,9 +46,9 @@ class T5(Architecture):
   max_distance: int = 128
   norm_epsilon: float = 1e-6
   start_id: int = 0
+  layout: str | None = None
 
   model_type = "t5"
-  stacks = family.BOTH
   objective = "span_corruption"
   text_to_text = True
   pooling = Pooling(last=True)
@@ -66,7 +77,21 @@ class T5(Architecture):
   hf_prefixes = ("transformer.",)
   unused_tensors = ("decoder.block.0.layer.1.EncDecAttention.relative_attention_bias.weight",)
 
-  def build(self, execution: Execution) -> EncoderDecoder:
+  def __post_init__(self) -> None:
+    super().__post_init__()
+    if self.layout is not None and self.layout not in _LAYOUTS:
+      hint = suggest(self.layout, _LAYOUTS)
+      raise UserError(f"T5 has no layout {self.layout!r}. {hint} None is the encoder-decoder.")
+    if self.layout == "shared" and self.encoder_layers != self.decoder_layers:
+      raise UserError(
+        "Stacks that share their layers need as many encoder_layers as decoder_layers."
+      )
+
+  @property
+  def stacks(self) -> str:  # type: ignore[override]
+    return _LAYOUTS[self.layout] if self.layout else family.BOTH
+
+  def build(self, execution: Execution) -> Network:
     dropout, dtype = execution.dropout, execution.dtype
     norm = partial(RMSNorm, self.norm_epsilon)
     sizes = (self.width, self.heads, self.head_width)
@@ -74,11 +99,11 @@ class T5(Architecture):
     mlp = partial(MLP, self.mlp_width, self.activation, self.gated, dropout, dtype)
     buckets = (self.position_buckets, self.max_distance)
 
-    def stack(layers: int, causal: bool) -> Part:
+    def stack(layers: int, causal: bool, cross: bool = False) -> Part:
       return partial(
         Stack,
         layers,
-        partial(Block, norm, attention, mlp, attention if causal else None, dropout),
+        partial(Block, norm, attention, mlp, attention if cross else None, dropout),
         partial(RelativeBias, self.heads, not causal, *buckets, self.width**-0.5),
         make_norm=norm,
         causal=causal,
@@ -88,14 +113,16 @@ class T5(Architecture):
         scan=execution.scan,
       )
 
-    return EncoderDecoder(
-      stack(self.encoder_layers, causal=False),
-      stack(self.decoder_layers, causal=True),
-      output_scale=self.width**-0.5 if self.scale_output else 1.0,
-      embedding_deviation=1.0,
-      start_id=self.start_id,
-      **self.network_settings(execution),
-    )
+    encoder, settings = stack(self.encoder_layers, causal=False), self.network_settings(execution)
+    settings |= {"embedding_deviation": 1.0, "start_id": self.start_id}
+    settings["output_scale"] = self.width**-0.5 if self.scale_output else 1.0
+    if self.stacks == family.ENCODER:
+      return Encoder(encoder, norm, self.activation, **settings)
+    if self.stacks == family.DECODER:
+      is_open = self.layout == "prefix_lm"
+      return RelativeDecoder(stack(self.decoder_layers, causal=not is_open), is_open, **settings)
+    decoder = stack(self.decoder_layers, causal=True, cross=True)
+    return EncoderDecoder(encoder, decoder, self.layout == "shared", **settings)
 
   @classmethod
   def settings_from_hf(cls, config: Mapping[str, Any], checkpoint: Checkpoint) -> dict[str, Any]:
@@ -117,6 +144,10 @@ class T5(Architecture):
     }
 
   def to_hf(self) -> dict[str, Any]:
+    if self.layout:
+      raise UserError(
+        f"transformers has no T5 with the layout {self.layout!r}. Use the run in tlx."
+      )
     if self.gated and self.activation == "gelu":
       raise UserError("transformers has no gated T5 with the exact GELU. Use 'gelu_new'.")
     mlp = f"gated-{self.activation.removesuffix('_new')}" if self.gated else self.activation

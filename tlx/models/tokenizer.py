@@ -63,6 +63,8 @@ class Tokenizer:
     self.unknown_id: int | None = built["unknown_id"]
     self.pad_id: int = built["pad_id"]
     self.mask_id: int | None = built["mask_id"]
+    if self.mask_id is None and len(self.sentinel_ids):  # as in T5's own study
+      self.mask_id = int(self.sentinel_ids[0])
     self._model_type, self._class = model_type, built["class"]
     self.before, self.after = built["single"]
     self._pair, self._second_flag = built["pair"], built["second_flag"]
@@ -81,6 +83,12 @@ class Tokenizer:
       while (found := self._backend.token_to_id(f"{space}<extra_id_{len(ids)}>")) is not None:
         ids.append(found)
     return np.array(ids, np.int32)
+
+  def spellings(self) -> list[str]:
+    """What each id adds to a text that has begun, with any space before it."""
+    (start,) = self.decode(begun := [self.encode(["a"], special_tokens=False).values])
+    after = [[*begun[0].tolist(), token] for token in range(len(self))]
+    return [text.removeprefix(start) for text in self._backend.decode_batch(after, False)]
 
   def encode(self, texts: Sequence[str], *, special_tokens: bool = True) -> Ragged:
     if self._words:

@@ -12,7 +12,6 @@ from jax.sharding import Mesh
 from tabulate import tabulate
 
 from tlx.core import devices, meshes, placing, programs, sharding
-from tlx.data import Task
 from tlx.planning.footprint import ROWS, Footprint, axes_of
 from tlx.runs import Run
 from tlx.runs.job import Job
@@ -84,20 +83,14 @@ class Plan:
     return "\n".join([*lines, "", tabulate(table, ["These would fit", "Memory", "Estimate"])])
 
 
-def with_little_data(run: Run) -> Run:
-  """One shard of a lone task shows the batches' shape, so the rest need not be tokenised."""
-  if not isinstance(task := run.data, Task):
-    return run
-  return dataclasses.replace(
-    run, data=dataclasses.replace(task, source=lambda split: task.source(split)[:1])
-  )
+def usable_bytes(chip: devices.Device) -> int:
+  return int(chip.memory_gib * 2**30 * _USABLE[chip.platform])
 
 
 def plan(job: Job, device: str, make_job: Callable[[Run], Job]) -> Plan:
   """`job` has an imagined mesh, and `make_job` makes others like it."""
   chip = devices.named(device)
-  usable = int(chip.memory_gib * 2**30 * _USABLE[chip.platform])
-  shapes = list(_shapes(job.mesh.size))
+  usable, shapes = usable_bytes(chip), list(_shapes(job.mesh.size))
   asked, *others = needs(job, chip, usable, [dict(job.mesh.shape), *shapes])
 
   def on_every_mesh(**changes: Any) -> list[Needs]:

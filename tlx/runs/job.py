@@ -101,7 +101,7 @@ class Job(abc.ABC):
   @property
   def exact(self) -> Execution:
     """In float32, so that a run's scores are those that `tlx eval` and an export give."""
-    return Execution(remat=self.run.remat, scan=self.run.scan_layers)
+    return dataclasses.replace(self.execution, dtype="float32", dropout=0.0, fused=False)
 
   def assemble(self, trainable: Sequence[str], apart: bool = False) -> None:
     """Makes the learner. Mistakes in the loss or the schedule show now, before any folder."""

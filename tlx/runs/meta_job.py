@@ -17,6 +17,7 @@ from tlx.data.mixtures import as_mixture
 from tlx.evaluation.episodes import DEFAULT_EPISODES
 from tlx.meta import Hyperparameters, batching
 from tlx.models import Execution, Usage
+from tlx.models.model import Origin
 from tlx.runs import posing
 from tlx.runs.blueprint import Blueprint
 from tlx.runs.few_shot import FewShotModel
@@ -27,14 +28,14 @@ DEFAULT_STEPS = 500
 
 
 class MetaJob(Job):
-  def __init__(self, run: Run, mesh: Mesh | None = None) -> None:
+  def __init__(self, run: Run, mesh: Mesh | None = None, origin: Origin | None = None) -> None:
     is_small = run.network and not run.mesh
     mesh = mesh or (
       meshes.mesh_of_cores(run.batch_size) if is_small else meshes.make_mesh(run.mesh)
     )
     super().__init__(run, mesh)
     assert isinstance(run.data, Episodes) and run.method
-    self.method, self.origin = run.method, None if run.network else find_origin(run, mesh)
+    self.method, self.origin = run.method, None if run.network else origin or find_origin(run, mesh)
     lengths = Lengths(run.input_length, run.target_length)
     if self.origin:
       if isinstance(run.data, TaskEpisodes):

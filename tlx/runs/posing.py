@@ -16,7 +16,8 @@ from tlx.data.formats import FORMATS, Format, guessing
 from tlx.data.labels import loose
 from tlx.models import Architecture, Head, family
 from tlx.models.model import Origin
-from tlx.objectives import MaskedLM
+from tlx.objectives import Objective
+from tlx.objectives.combining import leaves
 from tlx.runs.run import Run
 from tlx.tuning import Tuner
 
@@ -79,19 +80,31 @@ def without_head(origin: Origin, seed: int, tuner: Tuner | None = None) -> Origi
 
 
 def require_suited(origin: Origin, tasks: Sequence[Task]) -> None:
-  """An encoder predicts at marked tokens only, and any other network writes its targets."""
-  name, own = type(origin.architecture).__name__, origin.architecture.objective
+  """An encoder predicts at marked tokens, a decoder writes, and a prefix LM does either."""
+  architecture = origin.architecture
+  name, is_encoder = type(architecture).__name__, architecture.stacks == family.ENCODER
+  can_mark = getattr(architecture, "layout", None) == "prefix_lm" and not in_two_streams(tasks)
   for task in tasks:
     if task.head == "tag":
       raise UserError(f"{task.name} has a tag for each word, so it needs the head 'tag'.")
-    if origin.architecture.stacks != family.ENCODER:
-      if isinstance(task.objective, MaskedLM):
-        raise UserError(f"masked_lm is for encoders. {name}'s own objective is {own}.")
-    elif not _marks_inputs(task, origin):
-      raise UserError(
-        f"{name} is an encoder, which writes no text. Its tasks need a head (--head), and its "
-        f"objective is {own}. To write text, use a model such as T5, BART or GPT-2."
-      )
+    for objective in leaves(task.objective):
+      if is_encoder and not _marks_inputs(objective, origin):
+        raise UserError(
+          f"{name} is an encoder, which writes no text. Its tasks need a head (--head), and its "
+          "objective is masked_lm. To write text, use a model such as T5, BART or GPT-2."
+        )
+      if getattr(objective, "at_marks", False) and not (is_encoder or can_mark):
+        raise UserError(
+          f"{type(objective).__name__} is for encoders. {name}'s own objective is "
+          f"{architecture.objective}."
+        )
+
+
+def in_two_streams(tasks: Sequence[Task]) -> bool:
+  every = [objective for task in tasks for objective in leaves(task.objective)]
+  if len(kinds := {getattr(objective, "two_streams", False) for objective in every}) > 1:
+    raise UserError("PermutationLM changes what each token sees, so it joins no other objective.")
+  return True in kinds
 
 
 def lengths_for(run: Run, architecture: Architecture, shared: bool = False) -> Lengths:
@@ -159,11 +172,11 @@ def _can_keep(origin: Origin, head: Head, labels: Sequence[str] | None) -> bool:
   return head.kind in ("qa", "choose") or (theirs == ours and len(set(ours)) == len(ours))
 
 
-def _marks_inputs(task: Task, origin: Origin) -> bool:
-  if task.objective is None:
+def _marks_inputs(objective: Objective | None, origin: Origin) -> bool:
+  if objective is None:
     return False
-  window = np.zeros((1, task.objective.window(64)), np.int32)
-  inputs, _ = task.objective(window, np.random.default_rng(0), origin.tokenizer)
+  window = np.zeros((1, objective.window(64)), np.int32)
+  inputs, _ = objective(window, np.random.default_rng(0), origin.tokenizer)
   return marks.is_marked(inputs.values).any()
 
 

@@ -22,6 +22,7 @@ from tlx.data.packing import real_tokens, with_slots
 from tlx.data.splits import open_splits
 from tlx.evaluation import HeadEvaluator, SplitEvaluator, by_task
 from tlx.models import Execution, Model, Usage
+from tlx.models.family import DECODER
 from tlx.models.heads import HEAD_PARTS
 from tlx.models.model import Origin, abstract_params, build_network, has_prompt
 from tlx.runs import posing
@@ -36,10 +37,11 @@ DEFAULT_EPOCHS, MIN_DEFAULT_STEPS = 3, 100
 class TextJob(Job):
   origin: Origin
 
-  def __init__(self, run: Run, mesh: Mesh | None = None) -> None:
+  def __init__(self, run: Run, mesh: Mesh | None = None, origin: Origin | None = None) -> None:
     super().__init__(run, mesh or meshes.make_mesh(run.mesh))
     assert isinstance(run.data, Task | Mixture)
-    self.origin, self.mixture = posing.pose(run, find_origin(run, self.mesh), as_mixture(run.data))
+    origin = origin or find_origin(run, self.mesh)
+    self.origin, self.mixture = posing.pose(run, origin, as_mixture(run.data))
     architecture, task = self.origin.architecture, self.mixture.tasks[0]
     self._loss, is_built_in = run.loss, inspect.unwrap(run.loss) is objectives.text_to_text
     if architecture.head and is_built_in:
@@ -49,7 +51,8 @@ class TextJob(Job):
     # A user's own loss may take second derivatives, which no fused kernel has.
     fused = is_built_in if run.fused_attention is None else run.fused_attention
     dtype = resolve_dtype(run.dtype, self.mesh)
-    self.execution = Execution(dtype, run.dropout, run.remat, run.scan_layers, fused)
+    two_streams = posing.in_two_streams(self.mixture.tasks)
+    self.execution = Execution(dtype, run.dropout, run.remat, run.scan_layers, fused, two_streams)
     self.microbatches, self._lengths = run.microbatches or 1, self._fitting_lengths()
     self.batches = Batches(
       self.mixture,
@@ -104,9 +107,10 @@ class TextJob(Job):
     return origin.with_params(params, self.mesh, execution)
 
   def evaluate(self, params: Params) -> dict[str, float]:
-    return by_task(
-      self.evaluators, self.model(params, self.exact), prefix=len(self.mixture.tasks) > 1
-    )
+    return self.score(self.model(params, self.exact))
+
+  def score(self, model: Model) -> dict[str, float]:
+    return by_task(self.evaluators, model, prefix=len(self.mixture.tasks) > 1)
 
   def contents(self) -> tuple[Any, Any]:
     return self.batches.identity(), {name: each.content for name, each in self.evaluators.items()}
@@ -132,9 +136,12 @@ class TextJob(Job):
   def _fitting_lengths(self) -> Lengths:
     is_text = all(task.objective for task in self.mixture.tasks)
     architecture = self.origin.architecture
-    lengths = posing.lengths_for(self.run, architecture, shared=architecture.writes and not is_text)
+    is_causal = all(isinstance(task.objective, objectives.CausalLM) for task in self.mixture.tasks)
+    shared = architecture.writes and architecture.stacks == DECODER and not is_causal
+    lengths = posing.lengths_for(self.run, architecture, shared)
     if is_text and self.run.target_length == Run.target_length:  # a target may be a whole window
-      return lengths._replace(targets=max(lengths))
+      room = architecture.longest - lengths.inputs * shared
+      return lengths._replace(targets=min(max(lengths), room))
     return lengths
 
   def _trainable(self) -> Selector | None:

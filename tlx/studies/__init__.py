@@ -1,5 +1,6 @@
 """Many runs as one table and one figure."""
 
 from tlx.studies.comparison import Comparison, Trial
+from tlx.studies.study import Study
 
-__all__ = ["Comparison", "Trial"]
+__all__ = ["Comparison", "Study", "Trial"]

@@ -13,6 +13,7 @@ import numpy as np
 from tabulate import tabulate
 
 from tlx.core import paths
+from tlx.studies.estimates import mean_of
 
 
 class Trial(NamedTuple):
@@ -98,14 +99,10 @@ class Comparison:
 
 def _row(tuning: str, trials: Sequence[Trial], metric: str) -> Row:
   """Times are medians, which leaves out the compilation that only the first seed pays for."""
-  from scipy import stats
-
-  scores, interval = [trial.metrics[metric] for trial in trials], None
-  if len(scores) > 1:
-    interval = float(stats.t.ppf(0.975, len(scores) - 1) * stats.sem(scores))
+  scores = [trial.metrics[metric] for trial in trials]
   steps = [trial.seconds_per_step for trial in trials if trial.seconds_per_step]
   return Row(
-    *(tuning, statistics.fmean(scores), interval, scores, trials[0].parameters),
+    *(tuning, *mean_of(scores), scores, trials[0].parameters),
     statistics.median(trial.seconds for trial in trials),
     statistics.median(steps) if steps else None,
     max(trial.peak_bytes for trial in trials),
