@@ -6,6 +6,7 @@ import math
 from collections.abc import Container
 from functools import partial
 
+from tlx.core.errors import UserError
 from tlx.corpora.pages import Contest, Page
 from tlx.corpora.sentences import split_sentences
 from tlx.corpora.urls import plain_url
@@ -36,13 +37,18 @@ def _url_keys(page: Page) -> list[bytes]:
 
 
 def _age(page: Page) -> float:
+  if not (page.url and page.timestamp):
+    return math.inf
   try:
     seconds = float(page.timestamp)
   except ValueError:
     try:
       time = datetime.datetime.fromisoformat(page.timestamp)
     except ValueError:
-      return math.inf
+      raise UserError(
+        f"The page {page.url} has the timestamp {page.timestamp!r:.40}. Write it like "
+        "2019-04-18T12:00:00Z or as a number, or give --skip duplicate_url."
+      ) from None
     seconds = time.replace(tzinfo=time.tzinfo or datetime.UTC).timestamp()
   return -seconds if math.isfinite(seconds) else math.inf
 

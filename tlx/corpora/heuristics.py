@@ -21,10 +21,20 @@ def long_page(page: Page, most: int) -> list[str]:
 
 
 def long_word(page: Page, most: int) -> list[str]:
-  return [line for line in page.lines if len(line) <= most or max(map(len, line.split())) <= most]
+  return [line for line in page.lines if len(line) <= most or not _has_long_word(line, most)]
+
+
+def _has_long_word(line: str, most: int) -> bool:
+  # Such a word would fill one of these stretches, so most long lines need no splitting.
+  half = (most + 1) // 2
+  if all(" " in line[start : start + half] for start in range(0, len(line) - half + 1, half)):
+    return False
+  return max(map(len, line.split())) > most
 
 
 def citation(page: Page) -> list[str]:
+  if not _CITATION.search(page.text):
+    return page.lines
   # The space before a last marker stays, so that line then lacks an end mark, as it does in C4.
   lines = [_CITATION.sub("", line).lstrip() if "[" in line else line for line in page.lines]
   return list(filter(None, lines))

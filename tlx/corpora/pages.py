@@ -76,7 +76,7 @@ class Stage(NamedTuple):
 
 
 def _keep(page: Page, lines: list[str], rule: str, tally: Tally) -> Page:
-  if lines is page.lines:
+  if lines == page.lines:
     return page
   tally.add_loss(rule, page.lines, lines)
   return Page(lines, page.url, page.timestamp)

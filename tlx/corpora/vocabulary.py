@@ -124,7 +124,7 @@ def _too_small(lacking: int) -> UserError:
 
 def _unigram(passages: Sequence[str], size: int) -> _Trained:
   import sentencepiece
-  from sentencepiece.sentencepiece_model_pb2 import ModelProto
+  from sentencepiece.sentencepiece_model_pb2 import ModelProto  # type: ignore[attr-defined]
 
   model = io.BytesIO()
   try:
