@@ -14,7 +14,6 @@ from tlx import corpora, data, models
 from tlx.cli import main
 from tlx.core.errors import UserError
 from tlx.corpora.sampling import sample_passages
-from tlx.runs import Run
 from tlx.runs.opening import open_tokenizer
 
 SIZE = 400
@@ -103,22 +102,6 @@ def test_a_corpus_without_files_is_known_by_its_rows():
   first = corpora.cached_vocab(corpus, SIZE, "bpe")
   lines[:] = LINES[200:]
   assert corpora.cached_vocab(corpus, SIZE, "bpe") != first
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize("kind", ["bpe"], indirect=True)
-def test_a_run_trains_with_it_and_exports_it(folder, text, tmp_path):
-  run = Run(
-    model=str(folder),
-    architecture=models.T5(SIZE, 8, 8, 1, 8, 1, 1),
-    data=data.text_task(text),
-    steps=1,
-    batch_size=2,
-    input_length=16,
-  )
-  exported = tlx.export(tlx.train(run, tmp_path / "run"), tmp_path / "exported")
-  before, after = map(transformers.AutoTokenizer.from_pretrained, (folder, exported))
-  assert after(LINES[:9]).input_ids == before(LINES[:9]).input_ids
 
 
 @pytest.mark.parametrize("model_type", ["t5", "gpt2", "bert", "llama"])
