@@ -122,7 +122,7 @@ def test_a_foreign_folder_a_missing_scale_and_a_runs_file_are_refused(study, tmp
   path = study(variants={"a": []})
   with pytest.raises(UserError, match="holds something else"):
     tlx.sweep(path, tmp_path)
-  with pytest.raises(UserError, match="no scales/big.gin"):
+  with pytest.raises(UserError, match="no scales/big"):
     tlx.sweep(path, tmp_path / "out", scale="big")
   with pytest.raises(UserError, match="Is it a run's file"):
     tlx.sweep("runs/finetune.gin", tmp_path / "out")

@@ -14,7 +14,8 @@ body { font: 15px/1.5 system-ui, sans-serif; color: #222; background: #fff; max-
 h2 { margin-top: 3rem } h3, summary { font-size: 1rem; font-weight: 600; margin: 1.5rem 0 .5rem }
 p, figcaption { color: #555; margin: .5rem 0 } summary { cursor: pointer }
 .wide { overflow-x: auto } table { border-collapse: collapse; font-variant-numeric: tabular-nums }
-th, td { padding: .3rem .8rem; border-bottom: 1px solid #ddd; text-align: left; vertical-align: top }
+th, td { padding: .3rem .8rem; border-bottom: 1px solid #ddd; text-align: left;
+  vertical-align: top }
 th { border-bottom: 2px solid #222 } .scores td + td { white-space: nowrap }
 .settings td:nth-child(n+3) { font: 13px/1.7 ui-monospace, monospace }
 .figures { display: grid; grid-template-columns: repeat(auto-fill, minmax(min(36rem, 100%), 1fr));

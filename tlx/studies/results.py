@@ -116,7 +116,8 @@ class Results:
           f" × {name}^({each.value:.4f}" + (f" ± {each.interval:.4f})" if each.interval else ")")
           for name, each in zip(causes, fitted[1:], strict=True)
         )
-        yield f"Fit to {len(losses)} runs: {self.record['fit']} = {fitted[0].value:.3g}{''.join(powers)}"
+        law = f"{self.record['fit']} = {fitted[0].value:.3g}{''.join(powers)}"
+        yield f"Fit to {len(losses)} runs: {law}"
 
   def _metrics(self, cells: Mapping[str, Mapping[str, Any]]) -> dict[str, float]:
     """One seed's. Those of a lone task get its name, and an earlier stage's get the stage's."""
