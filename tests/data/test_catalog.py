@@ -123,7 +123,7 @@ def test_real_validation_sets_have_their_published_sizes(data_dir, name, count):
 
 def test_a_task_without_data_says_where_to_put_it(tmp_path):
   with pytest.raises(UserError, match=r"has no files in .* multi30k/train\.en"):
-    data.builtin("multi30k_en_de", data_dir=tmp_path)
+    data.builtin("multi30k_en_de", data_dir=tmp_path).source("train")
   with pytest.raises(UserError, match="Run `tfds build glue/sst2`"):
     data.builtin("sst2", data_dir=tmp_path).source("train")
   with pytest.raises(UserError, match="Did you mean 'sst2'"):

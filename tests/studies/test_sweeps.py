@@ -83,6 +83,17 @@ def test_a_shared_stage_is_one_run_and_the_parts_of_an_array_need_nothing_of_eac
   assert list(map(len, sweeps.shares(works, 2))) == [16, 16]
 
 
+def test_the_report_lists_only_the_settings_that_differ(study, tmp_path):
+  path = study(variants=VARIANTS, seeds=1, ensembles={"joined": {"tune": 2}})
+  tlx.sweep(path, tmp_path / "out", part=(9, 10))  # a share with nothing in it
+  assert tlx.report(tmp_path / "out").studies["study"].differences() == [
+    ("faster", "tune", "runs.Run.learning_rate", "None", "0.1"),
+    ("noisier", "pre", "objectives.SpanCorruption.rate", "0.15", "0.5"),
+    ("cold", "pre", "", "runs", "skipped"),
+    ("joined", "tune", "members", "1", "2"),
+  ]
+
+
 def test_a_run_is_known_by_what_it_trains_on_and_how_not_by_names_or_places(study, reviews):
   def names(*bindings, **settings):
     return {work.name for work in works_of(study(seeds=1, **settings), *bindings)}

@@ -59,7 +59,7 @@ def load(
   if others := as_list(ensemble):
     how: dict[str, Any] = {"dtype": dtype, "dropout": dropout, "remat": remat, "mesh": mesh}
     how |= {"scan_layers": scan_layers, "input_length": input_length, "abstain": abstain}
-    members = [loaded(each, **how, module=module, base=base) for each in (model, *others)]
+    members = [load(each, **how, module=module, base=base) for each in (model, *others)]
     if not all(isinstance(member, Model) for member in members):
       raise UserError("A few-shot classifier cannot join an ensemble. Give fine-tuned models.")
     return ensemble_of(cast(list[Model], members))

@@ -38,8 +38,7 @@ class Layered(Config):
     root: type = Run,
   ) -> None:
     self._begin({})
-    self._is_run, self._forced = root is Run, "\n".join(files.bindings("runs.Run", **forced))
-    self._forced += "".join(f"\nruns.Run.{name} = None" for name in forced if forced[name] is None)
+    self._forced = forced
     if recipe:
       self._recipe_of = lambda model: recipe
     pending: dict[tuple[str, _Key], Any] = {}  # with the value that it had after its own layer
@@ -49,7 +48,7 @@ class Layered(Config):
       pending |= {(layer.where, key): _bound(key) for key in own}
       self._own |= {key: (value, layer.where) for key, value in own.items()}
       self._reach(root, layers[0].where)
-      used |= {(where, key) for where, key in pending if self._may_use(key, forced)}
+      used |= {(where, key) for where, key in pending if self._may_use(key)}
     self._own = {
       key: (value, where)
       for key, (value, where) in self._own.items()
@@ -88,7 +87,7 @@ class Layered(Config):
       strict._show((*node, argument)): repr(written(value))
       for node, values in self._values().items()
       for argument, value in values.items()
-      if node[1] != _MACRO
+      if node[1] != _MACRO and not self._is_forced((*node, argument))
     } | {name: repr(value) for name, value in self.users_settings().items()}
 
   def users_settings(self) -> dict[str, Any]:
@@ -101,8 +100,9 @@ class Layered(Config):
     }
 
   def _reach(self, root: type, where: str) -> None:
-    if self._is_run:
-      strict._parse(files.HEADER + self._forced, "the study")
+    if root is Run:
+      lines = (f"runs.Run.{name} = {value!r}\n" for name, value in self._forced.items())
+      strict._parse(files.HEADER + "".join(lines), "the study")
       self._choose_optimizer()
     elif (known := tables._inverse_lookup(root)) and ("", known.selector) in tables._CONFIG:
       self._root = known.selector
@@ -110,9 +110,11 @@ class Layered(Config):
       raise UserError(f"{where} binds nothing of studies.{root.__name__}. Is it a run's file?")
     self._reached = self._reachable()
 
-  def _may_use(self, key: _Key, forced: Mapping[str, Any]) -> bool:
-    is_forced = key[1] == self._root and key[2] in forced
-    return (key[:2] in self._reached or _is_users(key[1])) and not is_forced
+  def _may_use(self, key: _Key) -> bool:
+    return (key[:2] in self._reached or _is_users(key[1])) and not self._is_forced(key)
+
+  def _is_forced(self, key: _Key) -> bool:
+    return key[1] == self._root and key[2] in self._forced
 
 
 class _Bare(str):

@@ -214,8 +214,8 @@ class Stack(nn.Module):
       init = jax.jit(self._block().init)
       for index, lent in enumerate(self._lent()):
         params = init(self.make_rng("params"), x_BLD, view)["params"]
-        own = {part: params[part] for part in params if part not in lent}
-        self.put_variable("params", f"layer_{index}", own)
+        params = {part: params[part] for part in params if part not in lent}
+        self.put_variable("params", f"layer_{index}", params)
 
     block = self._block()
     apply: Any = jax.jit(lambda params, *args: block.apply({"params": params}, *args)[0])

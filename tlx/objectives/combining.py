@@ -86,7 +86,8 @@ class Static:
     self, tokens_NL: np.ndarray, rng: np.random.Generator, tokenizer: Tokenizer
   ) -> Examples:
     def fixed(tokens_L: np.ndarray) -> Examples:
-      own = np.random.default_rng([zlib.crc32(tokens_L.tobytes()), rng.integers(self.copies)])
+      copy = int(rng.integers(self.copies))
+      own = np.random.default_rng([zlib.crc32(tokens_L.tobytes()), copy])
       return self.objective(tokens_L[None], own, tokenizer)
 
     return Examples.concatenate(list(map(fixed, tokens_NL)))

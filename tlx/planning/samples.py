@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from tlx.core.errors import UserError
 from tlx.data import Mixture, Shard, Task
 from tlx.data.examples import TokenExample
+from tlx.data.mixtures import as_mixture
 from tlx.runs import Run
 
 _log = logging.getLogger("tlx.data")
@@ -16,23 +17,27 @@ _STAND_INS, _ANY_ID = 64, 3
 
 def with_little_data(run: Run) -> Run:
   """One shard of a lone task is enough. A task that is not on this machine has a stand-in."""
-  if isinstance(mixture := run.data, Mixture):
-    tasks = [_or_stand_in(task, run) for task in mixture.tasks]
-    return dataclasses.replace(run, data=dataclasses.replace(mixture, tasks=tasks))
-  if not isinstance(run.data, Task):
+  if not isinstance(run.data, Task | Mixture):
     return run
-  task = _or_stand_in(run.data, run)
+  given = as_mixture(run.data).tasks
+  tasks = [_or_stand_in(task, run, is_alone=len(given) == 1) for task in given]
+  if isinstance(run.data, Mixture):
+    return dataclasses.replace(run, data=dataclasses.replace(run.data, tasks=tasks))
+  (task,) = tasks
   little = dataclasses.replace(task, source=lambda split: task.source(split)[:1], max_tokens=None)
   return dataclasses.replace(run, data=little)
 
 
-def _or_stand_in(task: Task, run: Run) -> Task:
+def _or_stand_in(task: Task, run: Run, is_alone: bool) -> Task:
   try:
-    task.source("train")
+    train, held_out = task.source("train"), task.source("validation")
   except UserError as error:
-    _warn_once(f"The plan takes each example of {task.name} to be of full length. {error}")
+    cause = str(error)
   else:
-    return task
+    if train or not (held_out and is_alone):  # among others, it may be there only to be scored
+      return task
+    cause = "It has no train split here."
+  _warn_once(f"The plan takes each example of {task.name} to be of full length. {cause}")
   lengths = (run.input_length, 1 if task.objective else run.target_length)
   shards = [Shard(functools.partial(_full_examples, *lengths), version="stand-in")]
   return Task(task.name, lambda split: shards, objective=task.objective)

@@ -4,7 +4,7 @@ import collections
 import io
 import math
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -19,42 +19,50 @@ _DASHES = ("-", "--", ":", "-.")
 def figures(results: Results) -> Iterator[tuple[str, bytes]]:
   """Each with its caption."""
   for (stage, task), runs in _panels(results).items():
-    logs = {variant: list(filter(None, map(results.rows, own))) for variant, own in runs.items()}
+    sharing = collections.defaultdict(list)  # or one curve would hide its twins
+    for variant, own in runs.items():
+      sharing[tuple(own)].append(variant)
+    logs = {
+      (list(results.variants).index(first), first + f" and {len(more)} more" * bool(more)): list(
+        filter(None, map(results.rows, own))
+      )
+      for own, (first, *more) in sharing.items()
+    }
     names = {name for own in logs.values() for rows in own for row in rows for name in row}
     for name in sorted(names, key=lambda name: (name != "loss", name)):
       if name == "loss" or (name.startswith("eval/") and name.endswith("/loss")):
         caption = ", ".join(filter(None, [stage, task])) + f": {name}"
-        yield caption, _svg(_curves(list(results.variants), logs, name))
+        yield caption, _svg(_curves(logs, name))
   if results.sizes:
     yield f"{results.record['fit']} against compute", _svg(_scaling(results))
 
 
 def _panels(results: Results) -> dict[tuple[str, str], dict[str, list[str]]]:
   """The runs of each variant, by stage and task. A stage that tasks share has one panel."""
-  panels = {}
+  panels: dict[tuple[str, str], dict[str, list[str]]] = {}
   for stage in results.record["stages"]:
     by_task: dict[str, Any] = collections.defaultdict(lambda: collections.defaultdict(list))
     for variant in results.variants:
       for task, cell in results.cells(variant):
         if stage in cell["runs"]:
           by_task[task][variant].append(cell["runs"][stage])
-    is_shared = len(by_task) > 1 and len(set(map(str, by_task.values()))) == 1
+    is_shared = len(set(map(str, by_task.values()))) == 1
     panels |= {(stage, "" if is_shared else task): runs for task, runs in by_task.items()}
   return panels
 
 
-def _curves(variants: Sequence[str], logs: Mapping[str, Any], name: str) -> Any:
-  """The mean over seeds, in a band from the least to the most."""
+def _curves(logs: Mapping[tuple[int, str], Any], name: str) -> Any:
+  """By a variant's number and label: the mean over seeds, in a band from the least to the most."""
   axes, lines, tops = _axes(), {}, []
-  for variant, own in logs.items():
+  for (number, variant), own in logs.items():
     by_step = collections.defaultdict(list)
     for row in (row for rows in own for row in rows if name in row):
       by_step[row["step"]].append(row[name])
     if by_step:
       points = np.array([(x, np.mean(ys), min(ys), max(ys)) for x, ys in sorted(by_step.items())])
-      bins = np.array_split(points, min(len(points), _MOST_POINTS))
+      size = math.ceil(len(points) / _MOST_POINTS)
+      bins = np.split(points, range(size, len(points), size))
       steps, means, lows, highs = np.array([each.mean(axis=0) for each in bins]).T
-      number = variants.index(variant)
       style = {"color": f"C{number % 10}", "marker": "." if len(steps) < 8 else ""}
       (lines[variant],) = axes.plot(steps, means, linestyle=_DASHES[number // 10 % 4], **style)
       axes.fill_between(steps, lows, highs, color=style["color"], alpha=0.15, linewidth=0)

@@ -95,7 +95,8 @@ class Grid:
     resolve = functools.cache(functools.partial(self._resolve, reads_data))
     found: dict[str, dict[str, list[Stage]]] = {}
     for variant in self.study.variants:
-      found[variant], first = {}, {}
+      found[variant] = {}
+      first: dict[str, Stage] = {}  # which serves every task unless it reads TASK
       for task in self.study.task_values or [""]:
         chain = found[variant][task] = []
         for name in self.study.stages_of(variant):
@@ -123,7 +124,8 @@ class Grid:
     ((apart_from, size),) = self.study.ensembles.get(variant, {"": 1}).items()
     members = []
     for member in range(size):
-      parents, own_seed = [], seed
+      parents: list[Work] = []
+      own_seed = seed
       for stage in chain:
         own_seed += member * _MEMBERS_APART * (stage.name == apart_from)
         parents = [Work.of(stage, own_seed, *parents)]

@@ -72,20 +72,23 @@ class Results:
       notes.append(f"No run reports {listing(unknown)}. {suggest(unknown[0], self._reported)}")
     return notes
 
-  def differences(self) -> list[tuple[str, str, str, str, str]]:
+  def differences(self) -> list[tuple[str, ...]]:
     """The variant, the stage, the setting, and its values in the baseline and in the variant."""
-    found, usual = [], self.variants[self.baseline]
+    found: list[tuple[str, ...]] = []
+    usual = self.variants[self.baseline]
     for variant, own in self.variants.items():
+      # Where one skips a stage, its next sets up the model, as the other's skipped one did.
+      skipped: list[Mapping[str, str]] = [{}, {}]
       for stage in self.record["stages"]:
-        before, after = (each["settings"].get(stage) for each in (usual, own))
-        if before and after:
-          found += [
-            (variant, stage, name, before.get(name, ""), after.get(name, ""))
-            for name in sorted(before.keys() | after.keys())
-            if before.get(name) != after.get(name)
-          ]
-        elif before or after:
-          found.append((variant, stage, "", *("runs" if x else "skipped" for x in (before, after))))
+        both = [each["settings"].get(stage, {}) for each in (usual, own)]
+        if all(both):
+          for name in sorted(both[0] | both[1]):
+            values = [x.get(name, y.get(name, "")) for x, y in zip(both, skipped, strict=True)]
+            found += [(variant, stage, name, *values)] if values[0] != values[1] else []
+          skipped = [{}, {}]
+        elif any(both):
+          found.append((variant, stage, "", *("runs" if each else "skipped" for each in both)))
+          skipped = both
         sizes = [str((each["ensemble"] or {}).get(stage, 1)) for each in (usual, own)]
         found += [(variant, stage, "members", *sizes)] if sizes[0] != sizes[1] else []
     return found

@@ -47,7 +47,7 @@ class Study:
         raise UserError(
           f"The ensemble {name!r} needs one stage and 2 or more members, such as {{'finetune': 4}}."
         )
-      _require_known("stage", *ensemble, self.stages_of(name))
+      _require_known("stage", next(iter(ensemble)), self.stages_of(name))
     if not all(map(_is_score, (self.scores or {}).values())):
       raise UserError("Each of Study.scores is a metric's name, or a list of those or of lists.")
     if not files.is_literal(self.task_values):

@@ -56,10 +56,15 @@ def find_source(name: str, entry: Entry, source: str, data_dir: Place | None) ->
     wanted = listing(dict.fromkeys(path for paths in entry.paths.values() for path in paths))
     advice = f"Set TLX_DATA_DIR to a folder that holds {wanted}." if wanted else "Use TFDS."
     lacks = "is not in TFDS" if source == "tfds" else f"has no files in {root}"
-    raise UserError(f"The task {name} {lacks}. {advice}")
+    return partial(_absent, f"The task {name} {lacks}. {advice}")
   tfds_root = data_dir or os.environ.get("TFDS_DATA_DIR") or "~/tensorflow_datasets"
   tfds_root = as_path(tfds_root).absolute()
   return partial(public_files.tfds_shards, entry.tfds_name, entry.tfds_splits, tfds_root)
+
+
+def _absent(message: str, split: str) -> Sequence[Shard]:
+  """Only once it is read, so that a plan can do without it."""
+  raise UserError(message)
 
 
 def picked_shards(source: Source, pickers: Mapping[str, Picker], split: str) -> Sequence[Shard]:
