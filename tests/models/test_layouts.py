@@ -42,6 +42,11 @@ def logits_of(model, examples, network=None, key=None):
   return [found[number] for number in range(examples.size)]
 
 
+def prompted(model, stack):
+  prompt = np.random.default_rng(0).normal(size=(3, model.network.width)).astype(np.float32)
+  return model.with_params(selectors.merge(model.params, {stack: {"prompt": prompt}}))
+
+
 def changed(side, place):
   values = side.values.copy()
   values[place] = values[place] ^ 1
@@ -102,7 +107,7 @@ def test_only_a_prefix_lm_tells_its_input_from_its_target(layout):
 
 @pytest.mark.parametrize("layout", WRITERS)
 def test_cached_decoding_equals_uncached_for_several_answers_and_for_an_ensemble(layout):
-  first = laid_out(layout)
+  first = prompted(laid_out(layout), "decoder") if layout == "prefix_lm" else laid_out(layout)
   second = first.with_params(jax.tree.map(lambda leaf: np.asarray(leaf)[::-1], first.params))
   model, texts = ensemble_of([first, second]), ["the film was good", ""]
   batch = model.tokenize(np.repeat(texts, 2).tolist(), ["abcdef", "ghijkl", "mopqrs", "uvwxyz"])
@@ -153,6 +158,7 @@ def test_a_revealed_target_stands_at_its_own_position(name):
   own = dataclasses.replace(TINY, layout="encoder", encoder_layers=1)
   own = own if name == "t5" else dataclasses.replace(FAMILIES[name], layers=1)
   model, text = random_model(own, tokenizer_for(name)), np.arange(10, 20, dtype=np.int32)
+  model = prompted(model, "encoder") if name == "t5" else model
   network = own.build(Execution(two_streams=True))
 
   def asking(*places):

@@ -14,6 +14,7 @@ from scipy import stats
 import tlx
 from tlx.studies import estimates
 from tlx.studies.lab import Lab
+from tlx.studies.results import Results
 
 HOSTILE = "=1+1 <script>&amp; [a](b) | \\input{x} $y_1$ 100%"
 ACCURACIES = {"usual": [0.70, 0.71, 0.72], HOSTILE: [0.80, 0.81, 0.83], "_noisy": [0.5, 0.9, None]}
@@ -79,6 +80,22 @@ def test_the_table_has_means_marks_and_what_is_missing(folder):
   assert noisy[0] == "0.700 ± 2.541 (2 of 3)"
   assert "1 of 9 runs have not finished" in text and "compute^(-0.5000" in text
   assert not re.search(r"(?<!\\)[<\[$]", text)
+
+
+def test_each_metric_is_named_by_its_task_or_stage_and_none_is_mixed_with_another(tmp_path):
+  lab, cells = Lab(tmp_path), {}
+  for value, task in enumerate("ab"):
+    lab.finish(task, {"loss": value, "step_1/loss": value, f"{task}2/f1": value, "step": 9}, 1)
+    cells[task] = {"scored": task, "runs": {"first": "shared", "last": task}}
+  lab.finish("shared", {"loss": 5}, 1)
+  variants = {"only": {"seeds": [cells]}}
+  record = {"title": "", "scale": None, "scores": None, "baseline": "only", "variants": variants}
+  scores = Results("", record, lab).scores["only"]
+  assert {name: score.mean.value for name, score in scores.items()} == {
+    **dict.fromkeys(["a/loss", "a/step_1/loss", "a2/f1"], 0),
+    **dict.fromkeys(["b/loss", "b/step_1/loss", "b2/f1"], 1),
+    "first/loss": 5,
+  }
 
 
 def test_text_stays_text_in_csv_and_latex(folder):

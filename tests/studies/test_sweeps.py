@@ -133,6 +133,8 @@ def test_a_foreign_folder_a_missing_scale_and_a_runs_file_are_refused(study, tmp
   path = study(variants={"a": []})
   with pytest.raises(UserError, match="holds something else"):
     tlx.sweep(path, tmp_path)
+  with pytest.raises(UserError, match="steps is set twice"):
+    tlx.sweep(path, tmp_path / "out", ["Run.steps = 1", "Run.steps = 3"])
   with pytest.raises(UserError, match="no scales/big"):
     tlx.sweep(path, tmp_path / "out", scale="big")
   with pytest.raises(UserError, match="Is it a run's file"):
@@ -141,6 +143,7 @@ def test_a_foreign_folder_a_missing_scale_and_a_runs_file_are_refused(study, tmp
     tlx.report(tmp_path)
 
 
+@pytest.mark.slow
 def test_a_sweep_outlasts_a_failure_repeats_nothing_and_its_runs_are_ordinary_ones(
   study, reviews, tmp_path
 ):

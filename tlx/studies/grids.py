@@ -85,9 +85,9 @@ class Grid:
   def __init__(self, path: Path, scale: str | None, bindings: Sequence[str]) -> None:
     self.path, self.scale, self.name = path, scale, "-".join(filter(None, [path.stem, scale]))
     self._first = (Layer(files.read(path), str(path), is_file=True), *_scale_layers(path, scale))
-    self._last = tuple(Layer(line.strip(), f"-b {line!r}") for line in bindings)
+    self._last = _layer([line.strip() for line in bindings], "-b")
     with strict.isolated(path):
-      config = Layered([*self._first, *self._last], {}, root=Study)
+      config = Layered([*self._first, self._last], {}, root=Study)
       self.study, self._verdicts = config.make(Study), config.verdicts
 
   def stages(self, reads_data: bool = True) -> dict[str, dict[str, list[Stage]]]:
@@ -142,7 +142,7 @@ class Grid:
       layers.append(_layer(own.get(name) or (), f"the stage {name!r} of the variant {variant!r}"))
     else:
       layers.append(_layer(own, f"the variant {variant!r}"))
-    setup = Setup(self.path, (*self._first, *layers, *self._last), recipe)
+    setup = Setup(self.path, (*self._first, *layers, self._last), recipe)
     about = ", ".join([variant, *[name] * (len(study.stages) > 1)])
     try:
       with setup.configured() as config:

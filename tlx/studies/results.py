@@ -123,16 +123,26 @@ class Results:
         yield f"Fit to {len(losses)} runs: {law}"
 
   def _metrics(self, cells: Mapping[str, Mapping[str, Any]]) -> dict[str, float]:
-    """One seed's. Those of a lone task get its name, and an earlier stage's get the stage's."""
+    """One seed's. An earlier stage's get its name, and are averaged if they differ by task.
+
+    The last stage's get their task's name, unless a mixture has given them names of their own.
+    """
+    last = {task: self._metrics_of(cell["scored"]) for task, cell in cells.items()}
+    by_run = {cell["scored"]: last[task] for task, cell in cells.items()}
+    givers = collections.Counter(name for metrics in by_run.values() for name in metrics)
     found = collections.defaultdict(list)
     for task, cell in cells.items():
-      *earlier, _ = cell["runs"].items()
-      for stage, run in [("", cell["scored"]), *earlier]:
-        for name, value in (self._outcome(run) or {}).get("metrics", {}).items():
-          if name != "step":
-            prefix = stage or ("" if "/" in name else task)
-            found[f"{prefix}/{name}" if prefix else name].append(value)
+      for name, value in last[task].items():
+        is_named = not task or ("/" in name and givers[name] == 1)
+        found[name if is_named else f"{task}/{name}"].append(value)
+      for stage, run in list(cell["runs"].items())[:-1]:
+        for name, value in self._metrics_of(run).items():
+          found[f"{stage}/{name}"].append(value)
     return {name: statistics.fmean(values) for name, values in found.items()}
+
+  def _metrics_of(self, run: str) -> dict[str, float]:
+    metrics = (self._outcome(run) or {}).get("metrics", {})
+    return {name: value for name, value in metrics.items() if name != "step"}
 
 
 def _averaged(names: Any, metrics: Mapping[str, float]) -> float | None:
