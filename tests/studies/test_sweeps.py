@@ -1,15 +1,22 @@
 """Which runs a study needs, and that each is made once."""
 
+import dataclasses
+import functools
 import json
 
 import pytest
 
 import tlx
 from tests.helpers import logged_rows, sentiment_rows, snapshot, write_csv
+from tlx import data, meta
 from tlx.config import files
 from tlx.core.errors import RunError, UserError
+from tlx.runs import Run
 from tlx.studies import sweeps
 from tlx.studies.grids import Grid
+from tlx.studies.keys import key_of
+from tlx.studies.lab import Lab
+from tlx.studies.results import Results
 
 COMMON = """
 runs.Run:
@@ -105,6 +112,26 @@ def test_a_run_is_known_by_what_it_trains_on_and_how_not_by_names_or_places(stud
   assert len(names(variants={"usual": []}) - usual) == 1
   moved = reviews.with_name("text.txt").rename(reviews.with_name("moved.txt"))
   assert len(names(f"text_task.train = {str(moved)!r}", variants={"usual": []}) - usual) == 1
+
+
+def test_episodes_are_known_by_their_files_too(tmp_path):
+  def keys(seed):
+    rows = [("sentence", "label"), *sentiment_rows(8, seed=seed)]
+    table = write_csv(tmp_path / "rows.csv", rows)
+    task = data.table_task(table, "sentence", "label")
+    closed = dataclasses.replace(task, source=functools.cache(task.source))  # shows no path
+    classes = data.FewShot(data.labelled_table(table, "sentence", "label"))
+    return [key_of(Run(x, method=meta.MAML()), {}) for x in (data.TaskEpisodes(closed), classes)]
+
+  assert keys(0) == keys(0)
+  assert not set(keys(0)) & set(keys(1))
+
+
+def test_a_stage_that_serves_every_task_does_not_report_as_each_of_them(study, tmp_path):
+  grid = Grid(study(seeds=1, variants={"usual": [], "untuned": {"tune": None}}), None, [])
+  lab = Lab(tmp_path / "lab")
+  lab.finish(grid.cells["untuned"][0]["reviews"].name, {"loss": 5.5}, 1)
+  assert list(Results("", sweeps._record(grid), lab).scores["untuned"]) == ["pre/loss"]
 
 
 @pytest.mark.parametrize(

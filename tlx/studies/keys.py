@@ -21,7 +21,7 @@ _PATH = re.compile(r"\w*Path\('(.*)'\)|(.*[./].*)")
 
 def key_of(run: Run, users_settings: dict[str, Any], reads_data: bool = True) -> str:
   settings = fixed_settings(run) | {name: getattr(run, name) for name in _ALSO}
-  data = _with_shards(run.data) if reads_data else run.data
+  data = _with_files(run.data, reads_data)
   return digest(_settled(describe([settings, data, users_settings])), _model(run.model))
 
 
@@ -35,11 +35,18 @@ def label_of(run: Run) -> str:
   ]
 
 
-def _with_shards(data: Any) -> Any:
+def _with_files(data: Any, reads_data: bool) -> Any:
+  if isinstance(data, Task):
+    return _with_shards(data) if reads_data else data
   if isinstance(data, Mixture):
-    return [list(map(_with_shards, data.tasks)), data.rates]
-  if not isinstance(data, Task):
-    return data
+    return [[_with_files(task, reads_data) for task in data.tasks], data.rates]
+  if dataclasses.is_dataclass(data):  # episodes, and what they draw on
+    parts = {field.name: getattr(data, field.name) for field in dataclasses.fields(data)}
+    return [type(data), {name: _with_files(part, reads_data) for name, part in parts.items()}]
+  return data.__wrapped__ if hasattr(data, "cache_info") else data  # a cache hides its function
+
+
+def _with_shards(data: Task) -> dict[str, Any]:
   shards = [
     [dataclasses.replace(shard, files=()), describe_files(shard.files)]
     for split in ("train", "validation")

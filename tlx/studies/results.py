@@ -125,16 +125,18 @@ class Results:
   def _metrics(self, cells: Mapping[str, Mapping[str, Any]]) -> dict[str, float]:
     """One seed's. An earlier stage's get its name, and are averaged if they differ by task.
 
-    The last stage's get their task's name, unless a mixture has given them names of their own.
+    The last stage's get their task's name, or the stage's if it serves every task, unless a mixture
+    has given them names of their own.
     """
     last = {task: self._metrics_of(cell["scored"]) for task, cell in cells.items()}
     by_run = {cell["scored"]: last[task] for task, cell in cells.items()}
     givers = collections.Counter(name for metrics in by_run.values() for name in metrics)
     found = collections.defaultdict(list)
     for task, cell in cells.items():
+      owner = list(cell["runs"])[-1] if cell.get("is_shared") else task
       for name, value in last[task].items():
         is_named = not task or ("/" in name and givers[name] == 1)
-        found[name if is_named else f"{task}/{name}"].append(value)
+        found[name if is_named else f"{owner}/{name}"].append(value)
       for stage, run in list(cell["runs"].items())[:-1]:
         for name, value in self._metrics_of(run).items():
           found[f"{stage}/{name}"].append(value)

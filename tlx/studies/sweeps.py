@@ -120,7 +120,8 @@ def _record(grid: Grid) -> dict[str, Any]:
 
   def cell(work: Work) -> dict[str, Any]:
     runs = {each.stage.name: each.name for each in reversed(work.lineage())}  # a first member's
-    return {"scored": work.name, "runs": dict(reversed(runs.items()))}
+    is_shared = not any(each.stage.is_by_task for each in work.lineage())
+    return {"scored": work.name, "runs": dict(reversed(runs.items())), "is_shared": is_shared}
 
   study, variants = grid.study, {}
   for variant, seeds in grid.cells.items():
