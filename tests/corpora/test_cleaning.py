@@ -118,6 +118,20 @@ def test_mistakes_name_their_fix_and_leave_no_files(
   assert list(snapshot(tmp_path)) == [tmp_path / name]
 
 
+@pytest.mark.parametrize("name", ["words.json", "words.csv"])
+def test_a_table_is_not_taken_for_a_list(name, tmp_path):
+  (tmp_path / "a.txt").write_text("darn")
+  (tmp_path / name).write_text('["darn"]')
+  with pytest.raises(UserError, match="one entry on each line"):
+    tlx.clean(tmp_path / "a.txt", out=tmp_path / "out", bad_words=tmp_path / name)
+
+
+def test_a_crawl_is_not_taken_for_text(tmp_path):
+  (crawl := tmp_path / "a.warc.wet").write_bytes(b"".join(WET))
+  with pytest.raises(UserError, match="tlx clean"):
+    list(data.text_task(crawl).source("train")[0].read())
+
+
 def test_a_folder_with_files_is_left_alone(tmp_path):
   file = write_jsonl(tmp_path / "pages-00000.jsonl", RECORDS)
   before = snapshot(tmp_path)

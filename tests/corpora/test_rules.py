@@ -125,10 +125,9 @@ def test_the_newest_page_of_a_url_stays(clean):
     {"text": "new", "url": "https://a.org/x?utm_source=b", "timestamp": "2019-04-18T02:00:00Z"},
     {"text": "as new", "url": "https://a.org/x", "timestamp": 1555552800},
     {"text": "another", "url": "https://a.org/x?page=2"},
-    {"text": "no url"},
-    {"text": "no url"},
+    *({"text": "no url", "url": url} for url in ("", "", "NA", "NA", "N/A", "N/A")),
   ]
-  assert clean(*pages, only=["duplicate_url"]) == [["new"], ["another"], ["no url"], ["no url"]]
+  assert clean(*pages, only=["duplicate_url"]) == [["new"], ["another"], *[["no url"]] * 6]
 
 
 def test_bad_words_are_whole_words_in_any_case(clean):

@@ -32,12 +32,16 @@ def _key(text: str) -> bytes:
   return hashlib.blake2b(text.encode(), digest_size=16).digest()
 
 
+def _has_url(page: Page) -> bool:
+  return "." in page.url.strip(".")  # unlike NA, null, - and other marks of a missing value
+
+
 def _url_keys(page: Page) -> list[bytes]:
-  return [_key(plain_url(page.url))] if page.url else []
+  return [_key(plain_url(page.url))] if _has_url(page) else []
 
 
 def _age(page: Page) -> float:
-  if not (page.url and page.timestamp):
+  if not (_has_url(page) and page.timestamp):
     return math.inf
   try:
     seconds = float(page.timestamp)
@@ -54,7 +58,7 @@ def _age(page: Page) -> float:
 
 
 def _if_newest(page: Page, won: Container[int]) -> list[str]:
-  return page.lines if 0 in won or not page.url else []
+  return page.lines if 0 in won or not _has_url(page) else []
 
 
 def _lot(page: Page) -> float:

@@ -18,6 +18,7 @@ from tlx.core.fingerprints import describe_files
 from tlx.core.types import Place
 from tlx.corpora.pages import Page
 from tlx.corpora.urls import host_of, plain_url
+from tlx.data import tables
 from tlx.data.files import existing_file, kind_of, read_lines
 
 _WORD = re.compile(r"\w+")
@@ -28,8 +29,13 @@ class ListFile(NamedTuple):
   version: str  # so that a changed file is read again
 
   @classmethod
-  def at(cls, place: Place) -> "ListFile":
+  def at(cls, place: Place, may_be_json: bool = False) -> "ListFile":
     path = existing_file(place)
+    if kind_of(path) in tables.KINDS - ({".json"} if may_be_json else set()):
+      raise UserError(
+        f"{path} is a table, whose header and quotes would pass for entries. Give a .txt file with "
+        "one entry on each line."
+      )
     next(_entries(path))
     return cls(path, *describe_files([path]))
 

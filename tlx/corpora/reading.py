@@ -8,7 +8,7 @@ from tlx.core.errors import UserError, suggest
 from tlx.corpora import wet
 from tlx.corpora.pages import Page
 from tlx.data import tables
-from tlx.data.files import MAX_LINE, kind_of, read_lines
+from tlx.data.files import CRAWL_KINDS, MAX_LINE, kind_of, read_lines
 
 PAGE_ENDS = ("blank", "line", "file")
 
@@ -29,7 +29,7 @@ class Layout:
   def read(self, path: Path) -> Iterator[Page]:
     if kind_of(path) in tables.KINDS:
       return self._rows(path)
-    if kind_of(path) in wet.KINDS:
+    if kind_of(path) in CRAWL_KINDS:
       return wet.read_wet(path)
     if column := self.column or self.url_column:
       raise UserError(f"{path} is plain text, so it has no column {column!r}. Drop that option.")

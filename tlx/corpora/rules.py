@@ -88,12 +88,11 @@ class Rules:
       case "duplicate_span":
         return duplicates.of_spans(self.span or 1)
       case "domains" | "urls":
-        return calling(getattr(lists, name), file=lists.ListFile.at(getattr(self, name)))
+        file = lists.ListFile.at(getattr(self, name), may_be_json=name == "domains")
+        return calling(getattr(lists, name), file=file)
       case "bad_words":
-        file, is_spaced = (
-          lists.ListFile.at(getattr(self, name)),
-          self.language not in _WITHOUT_SPACES,
-        )
+        file = lists.ListFile.at(getattr(self, name))
+        is_spaced = self.language not in _WITHOUT_SPACES
         return calling(lists.bad_words, file=file, whole_words=is_spaced)
       case "language":
         from tlx.corpora import languages

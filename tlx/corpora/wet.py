@@ -9,7 +9,6 @@ from tlx.core.errors import UserError
 from tlx.corpora.pages import Page
 from tlx.data.files import open_bytes
 
-KINDS = {".wet", ".warc"}
 _MOST_HEADER_BYTES, _MOST_RECORD_BYTES = 2**16, 2**28
 
 

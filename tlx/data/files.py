@@ -20,6 +20,8 @@ MAX_LINE = 2**24
 MAX_WHOLE = 2**30
 """The characters of a file that must be read in one piece."""
 
+CRAWL_KINDS = {".wet", ".warc"}
+
 
 def existing_file(path: Place) -> Path:
   path = as_path(path)

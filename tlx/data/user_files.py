@@ -12,7 +12,7 @@ from tlx.core.types import Place
 from tlx.data import labels as labels_lib
 from tlx.data import tables
 from tlx.data.examples import Example
-from tlx.data.files import existing_file, kind_of, read_pieces
+from tlx.data.files import CRAWL_KINDS, existing_file, kind_of, read_pieces
 from tlx.data.tables import read_columns
 from tlx.data.tasks import Metric, Shard, Task, shards_of
 from tlx.models.usage import Template
@@ -126,6 +126,8 @@ def table_columns(inputs: str | Sequence[str], target: str) -> tuple[str, ...]:
 def _documents(path: Path, column: str | None) -> Iterator[Example]:
   if kind_of(path) in tables.KINDS:
     return (Example([f"{text}\n"]) for (text,) in read_columns(path, [column or "text"]))
+  if kind_of(path) in CRAWL_KINDS:
+    raise UserError(f"{path} is a web crawl, with headers. Make text of it first, by `tlx clean`.")
   if column:
     raise UserError(f"{path} is plain text, so it has no column {column!r}. Drop --column.")
   return (Example([piece]) for piece in _whole_words(read_pieces(path, _PIECE_CHARACTERS)))
