@@ -72,7 +72,7 @@ def test_a_web_page_is_a_row(root):
 
 def test_a_folder_of_books_makes_a_few_shards(tmp_path):
   with pytest.raises(UserError, match=r"holds bookcorpus/\*\*/\*\.txt"):
-    data.builtin("bookcorpus", data_dir=tmp_path)
+    data.builtin("bookcorpus", data_dir=tmp_path).source("train")
   for number in range(70):
     write(tmp_path, f"bookcorpus/{number % 2}/{number}.txt{'.gz' * (number < 5)}", f"{number}\n\n")
   task = data.builtin("bookcorpus", data_dir=tmp_path)
