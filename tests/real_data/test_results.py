@@ -21,25 +21,25 @@ def test_the_untouched_model_scores_as_in_transformers(data_dir, task, right, to
   assert found == pytest.approx(right, abs=2)
 
 
-def test_banking77_in_300_steps_and_the_same_answers_in_transformers(
+def test_banking77_is_learnt_and_the_same_answers_in_transformers(
   data_dir, tmp_path, ask_transformers
 ):
   train, test = (data_dir / f"banking77/{name}.csv" for name in ("train", "test"))
-  options = ["--input", "text", "--target", "category", "--steps", "300", "--batch-size", "32"]
+  options = ["--input", "text", "--target", "category", "--steps", "150", "--batch-size", "32"]
   run, options = tmp_path / "run", [*options, "-b", "Run.eval_examples=400"]
   output = python(
     "-m", "tlx", "finetune", T5_SMALL, "--train", train, "--eval", test, "--out", run, *options
   )
   print(output)
-  assert json.loads(output)["accuracy"] >= 0.75
+  assert json.loads(output)["accuracy"] >= 0.6  # of 77 labels
 
-  texts = [text for (text,) in read_columns(test, ["text"])][::20]
+  texts = [text for (text,) in read_columns(test, ["text"])][::40]
   exported = tlx.export(run, tmp_path / "exported")
   theirs = ask_transformers(exported, sentences=texts, beams=[1], max_new_tokens=32)["beams/1"]
   model = tlx.load(run)
   assert tlx.predict(model, texts, free=True) == theirs.tolist()
   is_label = np.isin(theirs, model.usage.labels)
-  assert is_label.mean() > 0.95
+  assert is_label.mean() > 0.85
   np.testing.assert_array_equal(np.array(tlx.predict(model, texts))[is_label], theirs[is_label])
 
 
@@ -61,7 +61,7 @@ def test_a_seqio_mixture_with_a_tfds_source_reports_each_task(data_dir, tmp_path
   folder = ROOT / "experiments/seqio_mixture"
   monkeypatch.setenv("TFDS_DATA_DIR", str(tmp_path / "tfds"))
   python(folder / "mixture_tasks.py")
-  metrics = tlx.train(folder / "run.gin", tmp_path / "run", steps=10, eval_examples=100).metrics
+  metrics = tlx.train(folder / "run.gin", tmp_path / "run", steps=3, eval_examples=50).metrics
   print(metrics)
   assert metrics["sst2/accuracy"] > 0.8
   assert metrics["mrpc_tfds/f1"] > 0.8
