@@ -1,9 +1,4 @@
-# Python 3.12 and later get a newer, faster JAX, so they are preferred.
-CANDIDATES := python3.12 python3.13 \
-  $(wildcard $(shell pyenv root 2>/dev/null)/versions/3.1[23].*/bin/python) python3.11 python3
-PYTHON ?= $(shell for python in $(CANDIDATES); do \
-  $$python -c 'import sys; assert sys.version_info >= (3, 11)' 2>/dev/null && echo $$python && break; done)
-PEER_PYTHON ?= python3
+PYTHON ?= python$(shell cat .python-version)
 BIN := .venv/bin
 
 .PHONY: env quickstart test test-slow lint lock peers beam bench
@@ -11,9 +6,8 @@ BIN := .venv/bin
 env: .venv/ready
 
 .venv/ready: pyproject.toml requirements.txt
-	@test -n "$(PYTHON)" || { echo "tlx needs Python 3.11 or later. Set PYTHON."; exit 2; }
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet 'uv>=0.9'
+	$(BIN)/pip install --quiet 'uv>=0.14'
 	$(BIN)/uv pip install --quiet --compile-bytecode --python .venv -r requirements.txt --editable .
 	touch $@
 
@@ -33,14 +27,14 @@ lint: env
 	$(BIN)/lint-imports
 
 lock:
-	$(BIN)/uv pip compile --quiet --universal --python-version 3.11 --extra dev --no-header \
-	  --no-annotate pyproject.toml -o requirements.txt
+	$(BIN)/uv pip compile --quiet --universal --upgrade --extra dev --no-header --no-annotate \
+	  pyproject.toml -o requirements.txt
 
 peers: .venv-peers/ready
 
-.venv-peers/ready: benchmarks/requirements.txt
-	$(PEER_PYTHON) -m venv .venv-peers
-	.venv-peers/bin/pip install --quiet -r $<
+.venv-peers/ready: benchmarks/requirements.txt .venv/ready
+	$(BIN)/uv venv --quiet --clear --python $(BIN)/python .venv-peers
+	$(BIN)/uv pip install --quiet --compile-bytecode --python .venv-peers -r $<
 	touch $@
 
 # Beam needs older versions of two locked packages, so it has a folder of its own, which its test

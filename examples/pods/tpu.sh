@@ -14,6 +14,6 @@ gcloud compute tpus tpu-vm scp "$wheels/$wheel" "$TPU": --zone "$ZONE" --worker 
 gcloud compute tpus tpu-vm ssh "$TPU" --zone "$ZONE" --worker all --command "
   set -e
   python3 -m pip install --quiet --user uv
-  python3 -m uv venv --quiet --allow-existing --python 3.12 tlx-env
+  python3 -m uv venv --quiet --allow-existing --python 3.14 tlx-env
   python3 -m uv pip install --quiet --python tlx-env --reinstall-package tlx './$wheel[tpu]'
   TLX_CACHE_DIR=$(printf %q "$TLX_CACHE_DIR") tlx-env/bin/tlx $(printf '%q ' "$@")"
