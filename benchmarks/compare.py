@@ -77,7 +77,6 @@ def time_peer(workload, data, *options, **environment):
 def main():
   parser = argparse.ArgumentParser(description=__doc__)
   parser.add_argument("workloads", nargs="*", default=list(WORKLOADS))
-  parser.add_argument("--also", metavar="PYTHON", help="another interpreter with tlx, for SST-2")
   parser.add_argument("--rounds", type=int, default=3, help="turns that each side takes")
   args = parser.parse_args()
   if "TLX_DATA_DIR" not in os.environ:
@@ -85,15 +84,14 @@ def main():
   data, table = Path(os.environ["TLX_DATA_DIR"]), []
 
   for workload in args.workloads:
-    variants = {workload: (sys.executable, [])}
+    variants = {workload: []}
     if workload == "sst2":
-      variants["sst2, AdamW"] = (sys.executable, ["-b", "Run.optimizer=@adamw"])
-      variants |= {"sst2, other Python": (args.also, [])} if args.also else {}
+      variants["sst2, AdamW"] = ["-b", "Run.optimizer=@adamw"]
     ours, theirs = {name: [] for name in variants}, []
     with tempfile.TemporaryDirectory() as caches:
       for _ in range(args.rounds):
         for name, variant in variants.items():
-          ours[name].append(time_tlx(*variant, workload, data, f"{caches}/{name}"))
+          ours[name].append(time_tlx(variant, workload, data, f"{caches}/{name}"))
         theirs.append(time_peer(workload, data, **PEER_ALLOCATOR))
     best = statistics.median(run[0] for run in theirs)
     plain = time_peer(workload, data, "--defaults")[0]

@@ -22,25 +22,15 @@ def run(*command, cwd=None):
   return done.stdout
 
 
-def interpreter(version):
-  from_pyenv = Path(os.environ.get("PYENV_ROOT", "~/.pyenv")).expanduser() / "versions"
-  for found in (*from_pyenv.glob(f"{version}.*/bin/python"), shutil.which(f"python{version}")):
-    if found and subprocess.run([found, "-V"], capture_output=True).returncode == 0:
-      return found
-  pytest.skip(f"needs Python {version}")
-
-
-@pytest.mark.parametrize(("version", "source"), [("3.11", "git"), ("3.12", "wheel")])
-def test_it_fine_tunes_and_runs_its_gin_files(
-  data_dir, tiny_folder, reviews, tmp_path, version, source
-):
+@pytest.mark.parametrize("source", ["git", "wheel"])
+def test_it_fine_tunes_and_runs_its_gin_files(data_dir, tiny_folder, reviews, tmp_path, source):
   if not UV.exists():
     pytest.skip("needs uv; run `make env`")
   package = f"git+{ROOT.as_uri()}"
   if source == "wheel":
     run(UV, "build", "--wheel", "--python", sys.executable, "--out-dir", tmp_path, ROOT)
     (package,) = tmp_path.glob("*.whl")
-  run(UV, "venv", "--python", interpreter(version), tmp_path / "env")
+  run(UV, "venv", "--python", sys.executable, tmp_path / "env")
   run(UV, "pip", "install", "--python", tmp_path / "env", package)
 
   def tlx(line, *more):

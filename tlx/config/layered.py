@@ -4,7 +4,7 @@ A binding need not take effect in every run that it is given to, so each run onl
 """
 
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 from gin import config as tables
 
@@ -13,8 +13,6 @@ from tlx.config.strict import _MACRO, Config, _Key
 from tlx.core.errors import UserError
 from tlx.models.family import Recipe
 from tlx.runs import Run
-
-_Root = TypeVar("_Root")
 
 
 class Layer(NamedTuple):
@@ -57,7 +55,7 @@ class Layered(Config):
     self._settle()
     self.verdicts = {each: None if each in used else self._unused(*each[::-1]) for each in pending}
 
-  def make(self, root: type[_Root]) -> _Root:
+  def make[Root](self, root: type[Root]) -> Root:
     return self._make(root, {})
 
   def uses_macro(self, name: str) -> bool:

@@ -8,11 +8,10 @@ import os
 import types
 import typing
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 from tlx.core.errors import UserError
 
-_Function = TypeVar("_Function", bound=Callable[..., Any])
 _WORDS = {
   bool: "True or False",
   int: "a whole number",
@@ -29,7 +28,7 @@ def check_fields(settings: Any) -> None:
   _check(type(settings), vars(settings))
 
 
-def checked(function: _Function) -> _Function:
+def checked[Function: Callable[..., Any]](function: Function) -> Function:
   signature = inspect.signature(function)
 
   @functools.wraps(function)
@@ -38,7 +37,7 @@ def checked(function: _Function) -> _Function:
     return function(*args, **kwargs)
 
   call.__signature__ = signature  # type: ignore[attr-defined]  # gin reads the defaults here
-  return typing.cast(_Function, call)
+  return typing.cast(Function, call)
 
 
 def require_at_least(minimum: int, **counts: int | None) -> None:

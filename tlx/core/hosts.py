@@ -10,7 +10,7 @@ import json
 import logging
 import os
 from collections.abc import Callable, Iterator
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 import numpy as np
@@ -19,7 +19,6 @@ from jax.experimental import multihost_utils
 
 from tlx.core.errors import RunError, UserError
 
-T = TypeVar("T")
 _log = logging.getLogger(__name__)
 _WEEK_MS = 7 * 24 * 3600 * 1000  # a slow host is waited for; a dead one fails its heartbeat
 _rounds: dict[str, Iterator[int]] = collections.defaultdict(itertools.count)
@@ -66,7 +65,7 @@ def is_leader() -> bool:
   return number() == 0
 
 
-def together(topic: str, work: Callable[[], T]) -> list[T]:
+def together[T](topic: str, work: Callable[[], T]) -> list[T]:
   """Each host's result, which must be JSON. If any host fails, all do."""
   if count() == 1:
     return [work()]
@@ -82,7 +81,7 @@ def together(topic: str, work: Callable[[], T]) -> list[T]:
   return [outcome["result"] for outcome in outcomes]
 
 
-def on_leader(topic: str, work: Callable[[], T]) -> T:
+def on_leader[T](topic: str, work: Callable[[], T]) -> T:
   """The leader does the work, and all get its result."""
   result: Any = together(topic, lambda: work() if is_leader() else None)[0]
   return result

@@ -80,7 +80,7 @@ def _backward(
   cotangent = _round(cotangent)
   left, right = (cotangent, a) if transpose_b else (a, cotangent)
   a_bar = _long_dot(cotangent, b) if transpose_b else _dot(cotangent, b, -1, -1)
-  return a_bar, _transposed_dot(left, right)
+  return a_bar, _dot(left, right, -2, -2)
 
 
 def _long_dot(a: jax.Array, b: jax.Array) -> jax.Array:
@@ -106,12 +106,6 @@ def _round(x: jax.Array) -> jax.Array:
     return x.astype(jnp.bfloat16)
   # By way of a flat array, since XLA's CPU backend widens an operand that it sees transposed.
   return x.ravel().astype(jnp.bfloat16).reshape(x.shape)
-
-
-def _transposed_dot(a: jax.Array, b: jax.Array) -> jax.Array:
-  if jax.__version_info__ < (0, 12) and is_cpu():  # has no kernel for aᵀb
-    return _dot(jax.lax.optimization_barrier(a.mT.ravel()).reshape(a.mT.shape), b, -1, -2)
-  return _dot(a, b, -2, -2)
 
 
 _bfloat16_matmul.defvjp(_forward, _backward)
