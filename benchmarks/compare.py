@@ -38,8 +38,8 @@ def measure(command, **environment):
   return output, time.perf_counter() - start, usage.ru_maxrss / 1024
 
 
-def tlx_command(python, workload, data):
-  start = [python, "-m", "tlx"]
+def tlx_command(workload, data):
+  start = [sys.executable, "-m", "tlx"]
   if workload == "sst2":
     return [*start, "train", "runs/finetune.gin", "-b", "Run.eval_examples=1"]
   if workload == "span":
@@ -54,12 +54,12 @@ def tlx_command(python, workload, data):
   return [*start, "finetune", "google-t5/t5-small", *table]
 
 
-def time_tlx(python, extra, workload, data, cache):
+def time_tlx(extra, workload, data, cache):
   batch_size, steps = WORKLOADS[workload]
   with tempfile.TemporaryDirectory() as scratch:
     options = ["--batch-size", batch_size, "--steps", 30 + steps, "--out", scratch, *extra]
     began = time.time()
-    _, _, memory = measure([*tlx_command(python, workload, data), *options], TLX_CACHE_DIR=cache)
+    _, _, memory = measure([*tlx_command(workload, data), *options], TLX_CACHE_DIR=cache)
     log = Path(scratch, "metrics.jsonl")
     rows = [json.loads(line) for line in log.read_text().splitlines()]
     first_step = log.stat().st_mtime - began - (rows[-1]["seconds"] - rows[0]["seconds"])

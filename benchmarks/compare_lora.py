@@ -7,7 +7,6 @@ import argparse
 import json
 import os
 import statistics
-import sys
 import tempfile
 from pathlib import Path
 
@@ -34,7 +33,7 @@ def compare(workload, targets, rounds, data):
   turns = {"tlx": [], "float32": [], "bfloat16": []}
   with tempfile.TemporaryDirectory() as cache:
     for _ in range(rounds):
-      turns["tlx"].append(time_tlx(sys.executable, options, workload, data, cache))
+      turns["tlx"].append(time_tlx(options, workload, data, cache))
       turns["float32"].append(time_peer(workload, data, *peer, **PEER_ALLOCATOR))
       turns["bfloat16"].append(time_peer(workload, data, *peer, "--half", **PEER_ALLOCATOR))
   speeds = {side: statistics.median(turn[0] for turn in own) for side, own in turns.items()}
