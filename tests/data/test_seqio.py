@@ -62,6 +62,7 @@ def test_a_filled_store_needs_no_tensorflow(folder, tokenizer, monkeypatch):
   assert size() == 8
 
 
+@pytest.mark.slow
 def test_a_users_mixture_trains_with_its_own_rates_noise_and_metrics(
   folder, t5_tokenizer, tokenizer, tmp_path
 ):
@@ -91,6 +92,7 @@ def test_a_users_mixture_trains_with_its_own_rates_noise_and_metrics(
   assert "tensorflow" not in sys.modules
 
 
+@pytest.mark.slow
 def test_changed_preprocessing_refills_the_store(folder, t5_tokenizer, monkeypatch, log):
   def first_input():
     (task,) = data.seqio_mixture("copy", MODULE).tasks

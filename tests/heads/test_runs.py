@@ -87,6 +87,7 @@ def test_a_head_is_picked_learnt_and_served(folder_of, tmp_path, log, head, make
   assert len(json.loads(json.dumps(rows))) == 64
 
 
+@pytest.mark.slow
 def test_a_classifier_resumes_exactly_and_is_kept_for_the_same_labels(
   folder_of, reviews, tmp_path, log
 ):

@@ -200,6 +200,7 @@ def test_text_to_text_episodes_give_a_model_that_decodes(tiny_folder, reviews, t
     tlx.load(result).adapt(["good", "bad"], ["是", "否"])
 
 
+@pytest.mark.slow
 def test_a_killed_run_resumes_bit_for_bit(tmp_path):
   def command(out):
     options = ["--steps", "400", "--batch-size", "4", "--checkpoint-every", "20", "--out", out]

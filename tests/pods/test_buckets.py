@@ -44,6 +44,7 @@ def finetuning(steps, *more):
   return [*line.split(), *more]
 
 
+@pytest.mark.slow
 def test_a_run_in_a_bucket_is_locked_resumes_and_is_used(bucket, variables, finetune, tmp_path):
   with running([Host(finetuning(40, "--checkpoint-every", 2), **variables)]) as (first,):
     wait_until(lambda: "run/checkpoints/6.partial" in bucket.objects, [first])

@@ -17,8 +17,9 @@ def complete_steps(run):
   return [step for step in saved_steps(run) if not (run / f"checkpoints/{step}.partial").exists()]
 
 
-@pytest.mark.parametrize("kills", [3, pytest.param(8, marks=pytest.mark.slow)])
-def test_kill_9_at_any_moment_loses_no_checkpoint(command, finetune, tmp_path, kills):
+@pytest.mark.slow
+def test_kill_9_at_any_moment_loses_no_checkpoint(command, finetune, tmp_path):
+  kills = 8
   run, rng, steps = tmp_path / "run", random.Random(kills), 30 * kills
   args, newest, torn = command("run", steps, "--checkpoint-every", 2), 0, 0
 

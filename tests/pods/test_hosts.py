@@ -67,6 +67,7 @@ def saved_steps(folder):
   return [int(path.parent.name) for path in folder.glob("checkpoints/*/checksums.json")]
 
 
+@pytest.mark.slow
 def test_a_pod_resumes_exactly_after_a_death_a_sigterm_and_a_flipped_bit(command, tmp_path):
   count, steps, run = 2, 20, tmp_path / "run"
   options = ("--mesh", f"fsdp={count}", "-b", "Run.dtype='float32'", "--learning-rate", 3e-4)

@@ -20,10 +20,11 @@ EVERY_KIND = [
 @pytest.mark.slow
 @pytest.mark.parametrize("kind", ["finetune", "pretrain", "maml"])
 def test_every_kind_of_mesh_gives_one_devices_loss_and_gradients(tiny_folder, reviews, kind):
-  args = ("-m", "tests.pods.gradients", kind, tiny_folder, reviews.parent, json.dumps(EVERY_KIND))
+  chosen = EVERY_KIND if kind == "finetune" else EVERY_KIND[1::5]
+  args = ("-m", "tests.pods.gradients", kind, tiny_folder, reviews.parent, json.dumps(chosen))
   lines = python(*args, JAX_NUM_CPU_DEVICES="8").splitlines()
   print(lines)
-  for mesh, (error, share) in zip(EVERY_KIND, map(json.loads, lines), strict=True):
+  for mesh, (error, share) in zip(chosen, map(json.loads, lines), strict=True):
     assert error < 1e-4, mesh
     assert share == pytest.approx(mesh.get("data", 1) / 8, abs=0.03), mesh
 

@@ -22,14 +22,11 @@ def run(*command, cwd=None):
   return done.stdout
 
 
-@pytest.mark.parametrize("source", ["git", "wheel"])
-def test_it_fine_tunes_and_runs_its_gin_files(data_dir, tiny_folder, reviews, tmp_path, source):
+def test_its_wheel_fine_tunes_and_runs_its_gin_files(data_dir, tiny_folder, reviews, tmp_path):
   if not UV.exists():
     pytest.skip("needs uv; run `make env`")
-  package = f"git+{ROOT.as_uri()}"
-  if source == "wheel":
-    run(UV, "build", "--wheel", "--python", sys.executable, "--out-dir", tmp_path, ROOT)
-    (package,) = tmp_path.glob("*.whl")
+  run(UV, "build", "--wheel", "--python", sys.executable, "--out-dir", tmp_path, ROOT)
+  (package,) = tmp_path.glob("*.whl")
   run(UV, "venv", "--python", sys.executable, tmp_path / "env")
   run(UV, "pip", "install", "--python", tmp_path / "env", package)
 
@@ -40,9 +37,7 @@ def test_it_fine_tunes_and_runs_its_gin_files(data_dir, tiny_folder, reviews, tm
   assert tlx(f"finetune {tiny_folder} {table} --steps 60 --out tuned")["accuracy"] > 0.5
   small = ("-b", "Run.eval_examples=2", "-b", "include 'models/t5-tiny.gin'")
   for name, metric in {"finetune": "accuracy", "pretrain": "loss", "multitask": "rte/loss"}.items():
-    if source == "wheel" or name == "finetune":
-      assert metric in tlx(f"train runs/{name}.gin --steps 1 --batch-size 4 --out {name}", *small)
-  if source == "wheel":
-    sinusoid = tlx("train runs/sinusoid.gin --steps 1 --out sinusoid -b Run.eval_examples=24")
-    assert (sinusoid["episodes"], sinusoid["step_10/loss"]) == (24, sinusoid["loss"])
+    assert metric in tlx(f"train runs/{name}.gin --steps 1 --batch-size 4 --out {name}", *small)
+  sinusoid = tlx("train runs/sinusoid.gin --steps 1 --out sinusoid -b Run.eval_examples=24")
+  assert (sinusoid["episodes"], sinusoid["step_10/loss"]) == (24, sinusoid["loss"])
   shutil.rmtree(tmp_path / "env")

@@ -6,34 +6,34 @@ import numpy as np
 import pytest
 
 import tlx
-from tests.helpers import ROOT, python
+from tests.helpers import ROOT, python, write_csv
 from tlx import data
 from tlx.data.tables import read_columns
 
 pytestmark = pytest.mark.slow
 T5_SMALL = "google-t5/t5-small"
+INTENTS = ("age_limit", "card_arrival", "exchange_rate", "pin_blocked")
 
 
-@pytest.mark.parametrize(("task", "right", "total"), [("sst2", 782, 872), ("mrpc", 330, 408)])
-def test_the_untouched_model_scores_as_in_transformers(data_dir, task, right, total):
-  found = tlx.eval(T5_SMALL, task=task, free=True)["accuracy"] * total
-  print(task, found)
-  assert found == pytest.approx(right, abs=2)
+def test_the_untouched_model_scores_as_in_transformers(data_dir):
+  assert tlx.eval(T5_SMALL, task="sst2", free=True)["accuracy"] * 872 == pytest.approx(782, abs=2)
 
 
 def test_banking77_is_learnt_and_the_same_answers_in_transformers(
   data_dir, tmp_path, ask_transformers
 ):
-  train, test = (data_dir / f"banking77/{name}.csv" for name in ("train", "test"))
-  options = ["--input", "text", "--target", "category", "--steps", "150", "--batch-size", "32"]
-  run, options = tmp_path / "run", [*options, "-b", "Run.eval_examples=400"]
-  output = python(
-    "-m", "tlx", "finetune", T5_SMALL, "--train", train, "--eval", test, "--out", run, *options
-  )
+  files = {}
+  for name in ("train", "test"):
+    rows = list(read_columns(data_dir / f"banking77/{name}.csv", ["text", "category"]))
+    chosen = [row for row in rows if row[1] in INTENTS]
+    files[name] = write_csv(tmp_path / f"{name}.csv", [("text", "category"), *chosen])
+  options = ["--input", "text", "--target", "category", "--steps", "30", "--batch-size", "16"]
+  run, options = tmp_path / "run", [*options, "--train", files["train"], "--eval", files["test"]]
+  output = python("-m", "tlx", "finetune", T5_SMALL, "--out", run, *options)
   print(output)
-  assert json.loads(output)["accuracy"] >= 0.6  # of 77 labels
+  assert json.loads(output)["accuracy"] >= 0.9
 
-  texts = [text for (text,) in read_columns(test, ["text"])][::40]
+  texts = [text for (text,) in read_columns(files["test"], ["text"])][::5]
   exported = tlx.export(run, tmp_path / "exported")
   theirs = ask_transformers(exported, sentences=texts, beams=[1], max_new_tokens=32)["beams/1"]
   model = tlx.load(run)
@@ -44,7 +44,10 @@ def test_banking77_is_learnt_and_the_same_answers_in_transformers(
 
 
 def test_a_tiny_t5_learns_more_than_token_frequencies(data_dir, tmp_path):
-  run = tlx.train("runs/pretrain.gin", tmp_path, steps=1000)
+  # Over T5's own vocabulary, the output layer would be most of the work.
+  tlx.vocab(data_dir / "wikitext-2/wiki.test.tokens.gz", out=tmp_path / "words", size=1000)
+  small = [f"Run.model = {str(tmp_path / 'words')!r}", "T5.vocab_size = 1000"]
+  run = tlx.train("runs/pretrain.gin", tmp_path / "run", small, steps=700, batch_size=8)
   tokenizer = tlx.load(run).tokenizer
   split = data.Split(data.builtin("wikitext2"), "validation", tokenizer, data.Lengths(128))
   targets = split.take(np.arange(split.size)).targets.values

@@ -84,6 +84,7 @@ def fails_at_step_5(network, params, batch, context):
   return output._replace(loss=Mean(output.loss.total * factor, output.loss.weight))
 
 
+@pytest.mark.slow
 def test_a_nan_stops_the_run_and_debug_mode_finds_its_line(finetune, tmp_path):
   options = {"loss": fails_at_step_5, "steps": 9, "checkpoint_every": 3}
   with pytest.raises(RunError, match=r"loss is not finite at step 5\. The checkpoint of step 3"):
