@@ -34,7 +34,7 @@ peers: .venv-peers/ready
 
 .venv-peers/ready: benchmarks/requirements.txt .venv/ready
 	$(BIN)/uv venv --quiet --clear --python $(BIN)/python .venv-peers
-	$(BIN)/uv pip install --quiet --python .venv-peers -r $<
+	$(BIN)/uv pip install --quiet --compile-bytecode --python .venv-peers -r $<
 	touch $@
 
 # Beam needs older versions of two locked packages, so it has a folder of its own, which its test

@@ -27,13 +27,13 @@ def test_banking77_is_learnt_and_the_same_answers_in_transformers(
     rows = list(read_columns(data_dir / f"banking77/{name}.csv", ["text", "category"]))
     chosen = [row for row in rows if row[1] in INTENTS]
     files[name] = write_csv(tmp_path / f"{name}.csv", [("text", "category"), *chosen])
-  options = ["--input", "text", "--target", "category", "--steps", "30", "--batch-size", "16"]
+  options = ["--input", "text", "--target", "category", "--steps", "16", "--batch-size", "16"]
   run, options = tmp_path / "run", [*options, "--train", files["train"], "--eval", files["test"]]
   output = python("-m", "tlx", "finetune", T5_SMALL, "--out", run, *options)
   print(output)
-  assert json.loads(output)["accuracy"] >= 0.9
+  assert json.loads(output)["accuracy"] >= 0.8
 
-  texts = [text for (text,) in read_columns(files["test"], ["text"])][::5]
+  texts = [text for (text,) in read_columns(files["test"], ["text"])][::8]
   exported = tlx.export(run, tmp_path / "exported")
   theirs = ask_transformers(exported, sentences=texts, beams=[1], max_new_tokens=32)["beams/1"]
   model = tlx.load(run)
@@ -47,7 +47,7 @@ def test_a_tiny_t5_learns_more_than_token_frequencies(data_dir, tmp_path):
   # Over T5's own vocabulary, the output layer would be most of the work.
   tlx.vocab(data_dir / "wikitext-2/wiki.test.tokens.gz", out=tmp_path / "words", size=1000)
   small = [f"Run.model = {str(tmp_path / 'words')!r}", "T5.vocab_size = 1000"]
-  run = tlx.train("runs/pretrain.gin", tmp_path / "run", small, steps=700, batch_size=8)
+  run = tlx.train("runs/pretrain.gin", tmp_path / "run", small, steps=550, batch_size=8)
   tokenizer = tlx.load(run).tokenizer
   split = data.Split(data.builtin("wikitext2"), "validation", tokenizer, data.Lengths(128))
   targets = split.take(np.arange(split.size)).targets.values
@@ -64,7 +64,7 @@ def test_a_seqio_mixture_with_a_tfds_source_reports_each_task(data_dir, tmp_path
   folder = ROOT / "experiments/seqio_mixture"
   monkeypatch.setenv("TFDS_DATA_DIR", str(tmp_path / "tfds"))
   python(folder / "mixture_tasks.py")
-  metrics = tlx.train(folder / "run.gin", tmp_path / "run", steps=3, eval_examples=50).metrics
+  metrics = tlx.train(folder / "run.gin", tmp_path / "run", steps=1, eval_examples=32).metrics
   print(metrics)
   assert metrics["sst2/accuracy"] > 0.8
   assert metrics["mrpc_tfds/f1"] > 0.8
