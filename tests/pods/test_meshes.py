@@ -20,7 +20,7 @@ EVERY_KIND = [
 @pytest.mark.slow
 @pytest.mark.parametrize("kind", ["finetune", "pretrain", "maml"])
 def test_every_kind_of_mesh_gives_one_devices_loss_and_gradients(tiny_folder, reviews, kind):
-  chosen = EVERY_KIND if kind == "finetune" else EVERY_KIND[1::5]
+  chosen = EVERY_KIND if kind == "finetune" else [{"fsdp": 8}, {"data": 2, "fsdp": 2, "model": 2}]
   args = ("-m", "tests.pods.gradients", kind, tiny_folder, reviews.parent, json.dumps(chosen))
   lines = python(*args, JAX_NUM_CPU_DEVICES="8").splitlines()
   print(lines)

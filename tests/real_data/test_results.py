@@ -39,7 +39,7 @@ def test_banking77_is_learnt_and_the_same_answers_in_transformers(
   model = tlx.load(run)
   assert tlx.predict(model, texts, free=True) == theirs.tolist()
   is_label = np.isin(theirs, model.usage.labels)
-  assert is_label.mean() > 0.85
+  assert is_label.mean() > 0.95
   np.testing.assert_array_equal(np.array(tlx.predict(model, texts))[is_label], theirs[is_label])
 
 
