@@ -19,6 +19,7 @@ SIZES = {  # width, the MLP's width, heads and layers
   "base": (768, 3072, 12, 12),
   "large": (1024, 4096, 16, 24),
 }
+RANK, PROJECTIONS = 32, ["q", "k", "v", "o", "wi", "wo"]  # tlx's default LoRA, in peft's names
 WORKLOADS = {"wikitext2": (32, 0.0), "sst2": (512, 0.1)}  # batch size and dropout
 
 
@@ -43,7 +44,7 @@ def stored_examples(folder, name):
 
 
 def time_tlx(args, name):
-  from tlx import data, models, runs, training
+  from tlx import data, models, runs, training, tuning
   from tlx.data.examples import TokenExample
   from tlx.runs.text_job import TextJob
 
@@ -56,6 +57,8 @@ def time_tlx(args, name):
     data.Task(name, lambda split: [shard] if split == "train" else []),
     str(args.folder / "tokenizer"),
     architecture=models.T5(32128, width, mlp_width, heads, 64, layers, layers),
+    tuner=tuning.LoRA(RANK) if args.lora else None,
+    trainable="encoder/final_norm/*" if args.lora else None,  # or random weights would be refused
     optimizer=training.adamw,
     learning_rate=1e-4,
     steps=30 + args.steps,
@@ -80,7 +83,13 @@ def time_transformers(args, name):
   sizes = {"d_model": width, "d_ff": mlp_width, "num_heads": heads, "num_layers": layers}
   config = T5Config(**sizes, dropout_rate=dropout, decoder_start_token_id=0)
   model = T5ForConditionalGeneration(config).to(device).train()
-  optimizer = torch.optim.AdamW(model.parameters(), lr=1e-4, fused=True)
+  if args.lora:
+    import peft
+
+    settings = peft.LoraConfig(r=RANK, lora_alpha=64, target_modules=PROJECTIONS)
+    model = peft.get_peft_model(model.to(torch.bfloat16), settings)
+  trained = [weight for weight in model.parameters() if weight.requires_grad]
+  optimizer = torch.optim.AdamW(trained, lr=1e-4, fused=True)
   forward = torch.compile(model) if args.side == "compiled" else model
 
   def pad(rows, value):  # to a multiple of 8, for the tensor cores and for few compiled shapes
@@ -120,6 +129,7 @@ def compare(args):
       python = sys.executable if side.startswith("tlx") else args.peer_python
       sizes = ["--size", args.size, "--steps", args.steps, "--shrink", args.shrink]
       command = [python, __file__, name, args.folder, "--side", side, *sizes]
+      command += ["--lora"] * args.lora
       speeds[side] = float(measure(command, CUDA_VISIBLE_DEVICES=args.gpu)[0].split()[-1])
     table.append({"": name, **speeds, "ratio": speeds["tlx"] / max(map(speeds.get, args.peers))})
   print(tabulate(table, "keys", "github", floatfmt=".3g"))
@@ -132,6 +142,7 @@ if __name__ == "__main__":
   parser.add_argument("--size", choices=SIZES, default="base")
   parser.add_argument("--steps", type=int, default=50)
   parser.add_argument("--shrink", type=int, default=1, help="divides the batch sizes")
+  parser.add_argument("--lora", action="store_true", help="trains a LoRA, against peft")
   parser.add_argument("--gpu", default="0")
   parser.add_argument("--peers", nargs="+", default=["eager", "compiled"])
   parser.add_argument("--peer-python", default=sys.executable, help="one that has PyTorch")

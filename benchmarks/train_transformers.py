@@ -16,6 +16,7 @@ from transformers import AutoTokenizer, T5ForConditionalGeneration
 from transformers.trainer_pt_utils import get_length_grouped_indices
 
 MODEL = "google-t5/t5-small"
+HAS_BFLOAT16 = torch.cpu.get_capabilities()["avx512_bf16"]  # without it, autocast is far slower
 
 
 def table_pairs(workload, data):
@@ -68,7 +69,7 @@ def main():
   parser.add_argument("--batch-size", type=int, required=True)
   parser.add_argument("--defaults", action="store_true", help="float32 and random batches")
   parser.add_argument("--lora", type=json.loads, help="LoraConfig's settings, for peft")
-  parser.add_argument("--half", action="store_true", help="holds the model itself in bfloat16")
+  parser.add_argument("--half", action="store_true", help="holds the model in bfloat16, if fast")
   args = parser.parse_args()
 
   torch.manual_seed(0)
@@ -77,7 +78,7 @@ def main():
   else:
     pairs = table_pairs(args.workload, args.data)
     batches = table_batches(pairs, args.steps, args.batch_size, grouped=not args.defaults)
-  dtype = torch.bfloat16 if args.half else torch.float32
+  dtype = torch.bfloat16 if args.half and HAS_BFLOAT16 else torch.float32
   model = T5ForConditionalGeneration.from_pretrained(MODEL, dtype=dtype).train()
   if args.lora:
     import peft
@@ -88,7 +89,7 @@ def main():
 
   def train(batches):
     for batch in batches:
-      with torch.autocast("cpu", torch.bfloat16, enabled=not args.defaults):
+      with torch.autocast("cpu", torch.bfloat16, enabled=HAS_BFLOAT16 and not args.defaults):
         loss = model(**batch, use_cache=False).loss
       loss.backward()
       optimizer.step()
