@@ -58,7 +58,7 @@ def time_tlx(args, name):
     str(args.folder / "tokenizer"),
     architecture=models.T5(32128, width, mlp_width, heads, 64, layers, layers),
     tuner=tuning.LoRA(RANK) if args.lora else None,
-    trainable="encoder/final_norm/*" if args.lora else None,  # or random weights would be refused
+    trainable="encoder/norm/*" if args.lora else None,  # or random weights would be refused
     optimizer=training.adamw,
     learning_rate=1e-4,
     steps=30 + args.steps,
