@@ -61,6 +61,11 @@ def _add_vocab(vocab: argparse.ArgumentParser) -> None:
     "--sample", type=int, metavar="N", help="the most characters to learn from (50,000,000)"
   )
   vocab.add_argument("--seed", type=int, metavar="N", help="of that sample")
+  languages = vocab.add_argument_group("with a file for each language")
+  languages.add_argument("--temperature", type=float, metavar="T", help="shares go as size^(1/T)")
+  languages.add_argument(
+    "--unimax-epochs", type=float, metavar="N", help="equal shares, with at most N repeats of any"
+  )
 
 
 def _add_files(parser: argparse.ArgumentParser, kinds: str) -> None:

@@ -15,8 +15,8 @@ _PACKAGE = Path(__file__).parents[1]
 PACKAGED = _PACKAGE / "gin" if (_PACKAGE / "gin").is_dir() else _PACKAGE.parent / "gin"
 """Inside the package when installed, and beside it in a checkout."""
 
-MODULES = ["corpora", "data", "inference", "meta", "models", "objectives", "runs", "studies"]
-MODULES += ["training", "tuning"]
+MODULES = ["continual", "corpora", "data", "inference", "meta", "models", "multitask"]
+MODULES += ["objectives", "runs", "studies", "training", "tuning"]
 HEADER = "from __gin__ import dynamic_registration\n" + "".join(
   f"from tlx import {module}\n" for module in MODULES
 )

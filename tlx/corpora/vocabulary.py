@@ -4,13 +4,16 @@ Its ids are laid out as T5's are: padding, end, unknown, then a mask token and t
 and last the sentinels, counting down.
 """
 
+import functools
 import io
+import itertools
 import json
 import logging
 import re
 import string
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 import tokenizers
 from tokenizers import decoders, models, normalizers, pre_tokenizers, processors, trainers
@@ -18,13 +21,14 @@ from tokenizers import decoders, models, normalizers, pre_tokenizers, processors
 from tlx.core import paths
 from tlx.core.cache import shared_dir
 from tlx.core.checks import checked, require_at_least, require_seed
-from tlx.core.errors import UserError, suggest
+from tlx.core.errors import UserError, listing, suggest
 from tlx.core.fingerprints import describe, digest
 from tlx.core.types import Place
 from tlx.corpora.identity import describe_split
 from tlx.corpora.places import existing_files, vacant_folder
 from tlx.corpora.sampling import PASSAGE, sample_passages
-from tlx.data import Task, text_task
+from tlx.data import Mixture, Task, proportional, text_task, unimax
+from tlx.data.mixtures import as_mixture
 
 _log = logging.getLogger(__name__)
 _SPECIAL = {"pad_token": "<pad>", "eos_token": "</s>", "unk_token": "<unk>", "mask_token": "<mask>"}
@@ -48,10 +52,13 @@ def vocab(
   column: str | None = None,
   sample: int = _SAMPLE,
   seed: int = 0,
+  temperature: float | None = None,
+  unimax_epochs: float | None = None,
 ) -> Path:
   """Trains a vocabulary of exactly `size` tokens on at most `sample` characters of the files.
 
   `kind` is "sentencepiece" (a unigram model, Kudo 2018) or "bpe" (over bytes, as GPT-2's is).
+  With a `temperature` or `unimax_epochs`, each file is a language, and small ones count for more.
 
   >>> folder = tlx.vocab("corpus.txt", out="out/vocab", size=8000)
   """
@@ -59,24 +66,26 @@ def vocab(
   require_at_least(10 * PASSAGE, sample=sample)
   require_seed(seed)
   folder = vacant_folder(out)
-  corpus = text_task(existing_files(files), column=column)
+  corpus = _corpus(existing_files(files), column, sample, temperature, unimax_epochs)
   _write(folder, _train(corpus, size, kind, sentinels, sample, seed))
   _log.info("Wrote a vocabulary of %s tokens to %s", f"{size:,}", folder)
   return folder
 
 
 @checked
-def cached_vocab(corpus: Task, size: int, kind: str = "sentencepiece", sentinels: int = 100) -> str:
+def cached_vocab(corpus: Task | Mixture, size: int, kind: str = "sentencepiece", sentinels: int = 100) -> str:
   """The folder of a vocabulary learnt from the training split. It is trained on first need.
 
-  In gin: `runs.Run.model = @corpora.cached_vocab()`.
+  A mixture's rates weigh its tasks by their characters. In gin: `runs.Run.model = @corpora.cached_vocab()`.
   """
   _check(size, kind, sentinels)
   store = shared_dir("vocabularies")
-  recipe = describe((_train, sample_passages, size, kind, sentinels), code=True)
-  note = store / f"{digest(describe_split(corpus, 'train'), recipe)}.name"
+  mixture = as_mixture(corpus)
+  recipe = describe((_train, sample_passages, size, kind, sentinels, mixture.rates), code=True)
+  texts = {task.name: describe_split(task, "train") for task in mixture.tasks}
+  note = store / f"{digest(texts, recipe)}.name"
   if not (note.exists() and (store / note.read_text() / _LAST).exists()):
-    _log.info("Training a vocabulary of %s tokens on %s", f"{size:,}", corpus.name)
+    _log.info("Training a vocabulary of %s tokens on %s", f"{size:,}", listing(texts))
     files = _train(corpus, size, kind, sentinels, _SAMPLE, seed=0)
     # Named by its contents, so that a run still resumes when new code learns the same tokens.
     name = digest(files[_LAST].decode())
@@ -84,6 +93,50 @@ def cached_vocab(corpus: Task, size: int, kind: str = "sentencepiece", sentinels
       _write(store / name, files)
     paths.write_atomically(note, name)
   return paths.name_of(store / note.read_text())
+
+
+def _corpus(
+  files: Sequence[Path], column: str | None, sample: int, temperature: Any, epochs: Any
+) -> Task | Mixture:
+  if temperature is None and epochs is None:
+    return text_task(files, column=column)
+  if not (temperature is None or epochs is None):
+    raise UserError("Give a temperature or UniMax's epochs, not both.")
+  languages = [text_task(file, column=column, name=str(file)) for file in files]
+  if epochs is None:
+    return Mixture(languages, functools.partial(proportional, cap=2**62, temperature=temperature))
+  return Mixture(languages, lambda sizes: unimax(sizes, budget=_budget(sizes, sample), epochs=epochs))
+
+
+def _budget(sizes: Mapping[str, int], sample: int) -> int:
+  return min(sample, sum(sizes.values()))
+
+
+def _passages(corpus: Task | Mixture, sample: int, seed: int) -> list[str]:
+  """Each task's share of the characters. One that has too few is repeated."""
+  mixture = as_mixture(corpus)
+  tasks = {task.name: task for task in mixture.tasks if task.source("train")}
+  if len(tasks) < 2:
+    return sample_passages(itertools.chain(*map(_texts, tasks.values())), sample, seed)
+  sizes = {name: sum(map(len, _texts(task))) for name, task in tasks.items()}
+  passages = []
+  for name, share in mixture.shares(sizes).items():
+    wanted = round(share * _budget(sizes, sample))
+    _log.info("%s: %s characters of its %s", name, f"{wanted:,}", f"{sizes[name]:,}")
+    own = sample_passages(_texts(tasks[name]), wanted + 2 * PASSAGE, seed)
+    for passage in itertools.cycle(own):
+      if wanted <= 0:
+        break
+      passages.append(passage[:wanted])
+      wanted -= len(passage)
+  return passages
+
+
+def _texts(task: Task) -> Iterator[str]:
+  """A special token, like WikiText's <unk>, has its id, and needs no pieces to spell it."""
+  for row in task.rows("train"):
+    text = task.template(row.texts) if not task.is_corpus else " ".join(row.texts)
+    yield _RESERVED.sub("", text + "".join(f"\n{answer}\n" for answer in row.answers[:1]))
 
 
 def _check(size: int, kind: str, sentinels: int) -> None:
@@ -94,11 +147,9 @@ def _check(size: int, kind: str, sentinels: int) -> None:
 
 
 def _train(
-  corpus: Task, size: int, kind: str, sentinels: int, sample: int, seed: int
+  corpus: Task | Mixture, size: int, kind: str, sentinels: int, sample: int, seed: int
 ) -> dict[str, bytes]:
-  # A special token in the text, like WikiText's <unk>, has its id, and needs no pieces to spell it.
-  texts = (_RESERVED.sub("", " ".join(row.texts)) for row in corpus.rows("train"))
-  passages = sample_passages(texts, sample, seed)
+  passages = _passages(corpus, sample, seed)
   if not any(map(str.strip, passages)):
     raise UserError("The corpus holds no text to learn from. Check its files, and --column.")
   tokenizer, own_files = _TRAINERS[kind](passages, size - sentinels)

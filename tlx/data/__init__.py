@@ -2,13 +2,19 @@
 
 from tlx.data.annotated import conll_task, squad_task
 from tlx.data.batches import Batches
-from tlx.data.catalog import builtin, builtins, corpus
+from tlx.data.catalog import builtin, builtins, corpus, instruction_tasks
+from tlx.data.arrays import bag_of_words, denoising, mnist
+from tlx.data.dictionaries import code_switched, induced_dictionary, read_dictionary
+from tlx.data.instructions import Instruction, instructed
+from tlx.data.sequences import TaskSequence, by_classes, permuted
+from tlx.data.translation import directions, parallel, translation_lm
+from tlx.data.views import few, held_out, joined, tested, unlabelled
 from tlx.data.characters import omniglot
 from tlx.data.episodes import Episodes, Layout, Sampler
 from tlx.data.examples import Example
 from tlx.data.few_shot import FewShot
-from tlx.data.labelled import labelled_arrays, labelled_table
-from tlx.data.mixtures import Mixture, equal, proportional
+from tlx.data.labelled import Labelled, labelled_arrays, labelled_table
+from tlx.data.mixtures import Mixture, equal, proportional, unimax
 from tlx.data.seqio_tasks import seqio_mixture
 from tlx.data.sinusoids import Sinusoids
 from tlx.data.splits import Lengths, Split
@@ -45,4 +51,26 @@ __all__ = [
   "squad_task",
   "table_task",
   "text_task",
+  "Labelled",
+  "instruction_tasks",
+  "bag_of_words",
+  "denoising",
+  "mnist",
+  "code_switched",
+  "induced_dictionary",
+  "read_dictionary",
+  "Instruction",
+  "instructed",
+  "TaskSequence",
+  "by_classes",
+  "permuted",
+  "directions",
+  "parallel",
+  "translation_lm",
+  "few",
+  "held_out",
+  "joined",
+  "tested",
+  "unlabelled",
+  "unimax",
 ]

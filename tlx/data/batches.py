@@ -8,7 +8,8 @@ from tlx.core.errors import UserError, listing
 from tlx.core.fingerprints import describe
 from tlx.core.ragged import Examples, Unread
 from tlx.core.types import Batch
-from tlx.data.mixtures import Mixture, apportion
+from tlx.core.shares import apportion
+from tlx.data.mixtures import Mixture
 from tlx.data.packing import Packer
 from tlx.data.splits import Lengths, Split
 from tlx.models.tokenizer import Tokenizer

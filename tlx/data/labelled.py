@@ -59,6 +59,7 @@ class Pool:
 @dataclass(frozen=True)
 class Labelled:
   read: Callable[[str, Layout], Pool | None]  # of "train", "validation" or "test"
+  noise: float | None = None  # then labels are ignored, and inputs are rebuilt from noisy copies
 
 
 @checked
@@ -107,9 +108,17 @@ def labelled_arrays(train: Any, validation: Any = None, test: Any = None) -> Lab
   return Labelled(lambda split, layout: pools.get(split))
 
 
+def array_pools(examples: Labelled) -> dict[str, Pool]:
+  """By split."""
+  found = {split: examples.read(split, Layout()) for split in ("train", "validation", "test")}
+  if not found["train"]:
+    raise UserError("The arrays have no train split.")
+  return {split: pool for split, pool in found.items() if pool}
+
+
 def require_tokenizer(layout: Layout) -> Any:
   if layout.tokenizer is None:
-    raise UserError("These episodes are text, which Run.network cannot read. Give a model instead.")
+    raise UserError("These examples are text, which Run.network cannot read. Give a model instead.")
   return layout.tokenizer
 
 

@@ -1,11 +1,9 @@
 """Several tasks in one stream, and T5's ways to weigh them. Raffel et al. 2020, §3.5.2."""
 
-import functools
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from fractions import Fraction
 
-from tlx.core.checks import check_fields, checked
+from tlx.core.checks import check_fields, checked, require_positive
 from tlx.core.errors import UserError, listing
 from tlx.data.tasks import Task
 
@@ -25,6 +23,20 @@ def proportional(
   if cap <= 0 or temperature <= 0:
     raise UserError(f"The cap ({cap}) and the temperature ({temperature}) must be above 0.")
   return {name: min(size, cap) ** (1 / temperature) for name, size in sizes.items()}
+
+
+@checked
+def unimax(sizes: Mapping[str, int], *, budget: float, epochs: float = 1.0) -> dict[str, float]:
+  """A `budget` of examples shared as evenly as can be, with no task seen more than `epochs` times.
+
+  Chung et al. 2023, arXiv:2304.09151. A run's budget is its steps × its batch size.
+  """
+  require_positive(budget=budget, epochs=epochs)
+  given: dict[str, float] = {}
+  for name in sorted(sizes, key=sizes.__getitem__):
+    even = (budget - sum(given.values())) / (len(sizes) - len(given))
+    given[name] = min(even, sizes[name] * epochs)
+  return given
 
 
 @dataclass(frozen=True)
@@ -53,20 +65,3 @@ def as_mixture(tasks: Task | Mixture) -> Mixture:
   return tasks if isinstance(tasks, Mixture) else Mixture([tasks])
 
 
-def apportion(total: int, shares: Sequence[float]) -> list[int]:
-  """How many of a stream's first `total` examples each task gives.
-
-  Each task takes its share of what the ones before it leave, rounded down. So the counts add up,
-  never fall as `total` grows, and need no walk through earlier steps.
-  """
-  counts = []
-  for numerator, denominator in _shares_of_the_rest(tuple(shares)):
-    counts.append(total * numerator // denominator)
-    total -= counts[-1]
-  return counts
-
-
-@functools.lru_cache(maxsize=8)
-def _shares_of_the_rest(shares: tuple[float, ...]) -> list[tuple[int, int]]:
-  exact = list(map(Fraction, shares))
-  return [(share and share / sum(exact[n:])).as_integer_ratio() for n, share in enumerate(exact)]

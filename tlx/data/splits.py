@@ -26,7 +26,7 @@ _log = logging.getLogger(__name__)
 SHUFFLE_WINDOW = 16
 """Shards are shuffled, and then the examples within this many of them."""
 
-_NOISE_TOKENS = 2**14
+_NOISE_TOKENS, _PAIR_TOKENS = 2**14, 64
 
 
 class Lengths(NamedTuple):
@@ -46,12 +46,14 @@ class Split:
       task = dataclasses.replace(task, template=task.template.asking())
     self.task, self.name, self._tokenizer = task, name, tokenizer
     self._lengths = Lengths(NO_LIMIT, NO_LIMIT) if task.format else lengths  # it cuts its own
+    if task.paired:
+      self._lengths = Lengths(*[max((lengths.inputs - tokenizer.added(2)) // 2, 1)] * 2)
     self._seed = (seed, zlib.crc32(task.name.encode()))
     self._shards = task.source(name)
     if not self._shards:
       raise UserError(f"The task {task.name} has no {name} split.")
     self._check_tokenizer()
-    self._window = task.objective.window(lengths.inputs) if task.objective else None
+    self._window = task.objective.window(lengths.inputs) if task.objective and task.is_corpus else None
     self.max_tokens = task.max_tokens if name == "train" else None
     self._stored = functools.lru_cache(maxsize=4)(self._open)
     self._order = functools.lru_cache(maxsize=2)(self._shuffle_window)
@@ -63,10 +65,10 @@ class Split:
 
   def stretch(self, start: int, count: int) -> Unread:
     """Examples [start, start + count) of the stream, in which each epoch has a new order."""
-    if self._window is None:
+    if self.task.objective is None:
       return self._cut_short(self._shuffled(start, count))
     # Noise comes in fixed blocks, so that a host need make only the blocks that it has rows in.
-    size = min(max(_NOISE_TOKENS // self._window, 1), self.size)
+    size = min(max(_NOISE_TOKENS // (self._window or _PAIR_TOKENS), 1), self.size)
     first, skipped = start - start % size, start % size
     windows = self._shuffled(first, size * math.ceil((skipped + count) / size))
 
@@ -91,7 +93,7 @@ class Split:
   def take(self, indices: np.ndarray, rng: np.random.Generator | None = None) -> Examples:
     """Examples by their places in the source. With no `rng`, noise repeats."""
     examples, position = self._unread(self.stored, indices), int(rng.integers(2**31)) if rng else 0
-    if self._window is None:
+    if self.task.objective is None:
       return self._cut_short(examples).read()
     return self._corrupt(examples.read(), position)
 
@@ -265,6 +267,9 @@ class Split:
     objective, windows = self.task.objective, examples.inputs
     assert objective
     rng = np.random.default_rng([*self._seed, 3, position])
+    if self.task.paired:
+      pairs = Examples(*(side.slice(0, self._lengths.inputs) for side in examples))
+      return objective.on_pairs(pairs, rng, self._tokenizer)  # type: ignore[attr-defined]
 
     def of_length(length: int, own: np.ndarray) -> Examples:  # a shard's last window is shorter
       alike = windows if len(own) == len(windows) else windows.take(own)

@@ -106,7 +106,7 @@ def _open_shard(
     task.parse,
     task.template,
     task.labels,
-    task.objective is None,
+    (task.objective is None, task.paired),
     _fill,
   )
   recipe += (task.format, Tokenizer)
@@ -146,7 +146,7 @@ def _fill(
     for side in Examples._fields:
       files[f"{side}.offsets"].write(np.int64(0).tobytes())
     for chunk in _chunks(examples):
-      if task.objective is None:
+      if not task.is_corpus:
         answered = [example for example in chunk if _has_answer(example, task.format)]
         counts["blank_examples"] += len(chunk) - len(answered)
         chunk = answered
@@ -206,8 +206,8 @@ def _tokenise(
     return Examples(*map(Ragged.from_lists, zip(*chunk, strict=True)))
   inputs = [task.template(example.texts) for example in chunk]
   if task.objective is not None:
-    return Examples(
-      tokenizer.encode(inputs, special_tokens=False), Ragged.from_lists([()] * len(chunk))
-    )
+    encode = functools.partial(tokenizer.encode, special_tokens=False)
+    others = encode([row.answers[0] for row in chunk]) if task.paired else None
+    return Examples(encode(inputs), others or Ragged.from_lists([()] * len(chunk)))
   targets = [spelling.get(example.answers[0], example.answers[0]) for example in chunk]
   return Examples(tokenizer.encode_inputs(inputs), tokenizer.encode_answers(targets))

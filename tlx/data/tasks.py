@@ -1,5 +1,6 @@
 """A task: where its rows come from, how they become text, and how its answers are scored."""
 
+import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -42,7 +43,14 @@ def shards_of(shards: Mapping[str, Sequence[Shard]], split: str) -> Sequence[Sha
   return shards.get(split, ())
 
 
-def _as_is(row: Any) -> Any:
+def require_plain_names(names: Iterable[str]) -> None:
+  """For tasks whose names become those of files and parameters."""
+  for name in names:
+    if not re.fullmatch(r"\w[\w .+-]{0,99}", str(name)):
+      raise UserError(f"Rename the task {name!r:.60}, with letters, digits, spaces and _ . + - only.")
+
+
+def as_is(row: Any) -> Any:
   return row
 
 
@@ -52,7 +60,7 @@ class Task:
 
   name: str
   source: Source
-  parse: Callable[[Any], Example | TokenExample] = _as_is
+  parse: Callable[[Any], Example | TokenExample] = as_is
   template: Template = Template()  # noqa: RUF009
   labels: Sequence[str] | None = None  # a closed set of answers
   metrics: Sequence[str | Metric] = ()  # functions, or names from `tlx.evaluation.metrics`
@@ -65,11 +73,17 @@ class Task:
   format: Format | None = None  # how a head reads it; a run sets this
   max_tokens: int | None = None  # of a corpus's train split, to study repetition
   grouped: bool = False  # each row's last answer names a group of rows that are scored together
+  ranks: bool | None = None  # each row's answers are the right choice and then the wrong ones
+  paired: bool | None = None  # the objective masks each row's text and answer, not running text
 
   def __post_init__(self) -> None:
     require_at_least(2, max_tokens=self.max_tokens)
-    if self.max_tokens and self.objective is None:
+    if self.max_tokens and not self.is_corpus:
       raise UserError(f"max_tokens is for a corpus, and {self.name} has answers. Drop it.")
+
+  @property
+  def is_corpus(self) -> bool:
+    return self.objective is not None and not self.paired
 
   def rows(self, split: str) -> Iterator[Example]:
     """As text, straight from the source."""

@@ -5,9 +5,10 @@
 | In place of a `kernel` | `project(x, dtype)`, and `dense()` if one matrix can do the same |
 | Within `attention`, `cross_attention` or `mlp` | `adjust(x, y, dtype)`: a new output y for x |
 | As an attention's `prefix` | `offer(x)`: keys [P, D], values [P, D] and a gate [B, L, 1] |
-| As a stack's `prompt` | Nothing: it is an array [P, D] |
+| As a stack's `prompt` | To be an array [P, D], or have a length and `choose(mean states)` |
 """
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import flax.linen as nn
@@ -15,7 +16,7 @@ import jax
 import jax.numpy as jnp
 
 from tlx.core.precision import matmul
-from tlx.layers.segments import segment_mask, take_columns
+from tlx.layers.segments import means, segment_mask, take_columns
 
 
 def found(module: nn.Module, name: str) -> Any:
@@ -47,13 +48,14 @@ class Prompted(NamedTuple):
 
 
 def prompted(
-  x_BLD: jax.Array, segments_BL: jax.Array, prompt_PD: jax.Array, slots: int
+  x_BLD: jax.Array, segments_BL: jax.Array, prompt: Any, slots: int, read: Callable[[], jax.Array]
 ) -> Prompted:
   """With a copy of the prompt just before each of the `slots` examples that a row may hold.
 
   Examples cannot share one, since in an encoder a prompt's states depend on its example.
+  `read` gives the states with no prompt.
   """
-  (rows, length), size = segments_BL.shape, len(prompt_PD)
+  (rows, length), size = segments_BL.shape, len(prompt)
   numbers_BS = jnp.broadcast_to(jnp.arange(1, slots + 1), (rows, slots))
   owns_BSL = segment_mask(numbers_BS, segments_BL)
   starts_BS = jnp.where(owns_BSL.any(axis=-1), owns_BSL.argmax(axis=-1), length)
@@ -61,7 +63,11 @@ def prompted(
   order_BM = jnp.argsort(jnp.hstack([starts_BS.repeat(size, axis=1), columns_BL]), stable=True)
   # An example with no slot must not pass for one that was prompted.
   x_BLD += jnp.where(segments_BL > slots, jnp.nan, 0)[..., None]
-  x_BMD = jnp.hstack([jnp.tile(prompt_PD, (rows, slots, 1)), x_BLD])
+  if hasattr(prompt, "choose"):
+    copies_BMD = jax.lax.collapse(prompt.choose(means(read(), numbers_BS, segments_BL)), 1, 3)
+  else:
+    copies_BMD = jnp.tile(prompt, (rows, slots, 1))
+  x_BMD = jnp.hstack([copies_BMD, x_BLD])
   segments_BM = jnp.hstack([numbers_BS.repeat(size, axis=1), segments_BL])
   own_BL = jnp.argsort(order_BM)[:, slots * size :]
   return Prompted(take_columns(x_BMD, order_BM), take_columns(segments_BM, order_BM), own_BL)

@@ -300,9 +300,16 @@ class Stack(nn.Module):
     )
 
   def _prompted(self, x_BLD: jax.Array, segments_BL: jax.Array) -> tuple[Any, Any, Any]:
-    if (prompt_PD := additions.found(self, "prompt")) is None:
+    if (prompt := additions.found(self, "prompt")) is None:
       return x_BLD, segments_BL, None
-    return additions.prompted(x_BLD, segments_BL, prompt_PD, self.slots)
+
+    def read() -> jax.Array:
+      plain = {name: part for name, part in self.variables["params"].items() if name != "prompt"}
+      return self.clone(parent=None).apply(
+        *jax.lax.stop_gradient(({"params": plain}, x_BLD)), segments_BL
+      )
+
+    return additions.prompted(x_BLD, segments_BL, prompt, self.slots, read)
 
   def _prompt_length(self) -> int:
     return len(self.get_variable("params", "prompt", ()))

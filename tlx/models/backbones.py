@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Protocol, runtime_checkable
+from typing import ClassVar, Protocol, runtime_checkable
 
 import flax.linen as nn
 import jax
@@ -27,6 +27,7 @@ class Backbone(Protocol):
     """A module that takes `(batch, key, reference)` and gives features [N, D].
 
     A `key` turns dropout on. Statistics over examples must come from `reference` if there is one.
+    For PODNet, it sows each layer's output as the intermediate `layers`.
     """
     ...
 
@@ -58,6 +59,8 @@ class ConvNet:
   layers: int = 4
   dropout: float = 0.0  # of the features
 
+  mixes_examples: ClassVar[bool] = True
+
   def __post_init__(self) -> None:
     check_fields(self)
     require_at_least(1, filters=self.filters, layers=self.layers)
@@ -77,7 +80,8 @@ class _Perceptron(nn.Module):
     x, seed = batch["inputs"].reshape(len(batch["inputs"]), -1), seed_from(key)
     for index, width in enumerate(self.widths):
       dense = Dense(width, ("in", "out"), self.dtype, bias=True, name=f"layer_{index}")
-      x = Dropout(self.dropout)(jax.nn.relu(dense(x)), seed)
+      self.sow("intermediates", "layers", x := jax.nn.relu(dense(x)))
+      x = Dropout(self.dropout)(x, seed)
     return x
 
 

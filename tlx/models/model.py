@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -136,9 +137,7 @@ class Origin:
 
 
 def has_prompt(params: Params) -> bool:
-  return any(
-    path.endswith(("encoder/prompt", "decoder/prompt")) for path in selectors.flatten(params)
-  )
+  return any(re.search("(en|de)coder/prompt(/|$)", path) for path in selectors.flatten(params))
 
 
 def unmergeable(weights: Params) -> list[str]:
@@ -187,6 +186,12 @@ def abstract_params(architecture: Architecture, mesh: Mesh) -> Params:
 
   boxes = _boxed_shapes(architecture)
   return jax.tree.map(place, boxes, is_leaf=lambda leaf: isinstance(leaf, nn.Partitioned))
+
+
+def vocabulary_axes(architecture: Architecture) -> dict[str, int]:
+  """By path, for the parameters that have something for each token."""
+  boxes = selectors.flatten(_boxed_shapes(architecture.with_head(None)))
+  return {path: box.names.index("vocab") for path, box in boxes.items() if "vocab" in box.names}
 
 
 @functools.cache

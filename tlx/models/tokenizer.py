@@ -84,6 +84,9 @@ class Tokenizer:
         ids.append(found)
     return np.array(ids, np.int32)
 
+  def pieces(self) -> dict[str, int]:
+    return self._backend.get_vocab()
+
   def spellings(self) -> list[str]:
     """What each id adds to a text that has begun, with any space before it."""
     (start,) = self.decode(begun := [self.encode(["a"], special_tokens=False).values])

@@ -80,13 +80,8 @@ class MaskedLM(Framed):
     """The example without its special tokens."""
     asked_NL, fates = self.choose(tokens_NL, rng, tokenizer)
     targets = tokens_NL[asked_NL]
-    shown = np.select(
-      [fates < self.masked, fates < self.masked + self.swapped],
-      [mask_id(self, tokenizer), rng.integers(len(tokenizer), size=len(targets))],
-      targets,
-    )
     inputs_NL = tokens_NL.copy()
-    inputs_NL[asked_NL] = shown | marks.MARK
+    inputs_NL[asked_NL] = self._shown(targets, fates, rng, tokenizer)
     return Examples(Ragged.from_rows(inputs_NL), Ragged.from_lengths(targets, asked_NL.sum(axis=1)))
 
   def choose(
@@ -97,6 +92,30 @@ class MaskedLM(Framed):
     asked = np.arange(length) < max(round(length * self.rate), 1)
     asked_NL = rng.permuted(np.tile(asked, (count, 1)), axis=1)
     return asked_NL, rng.random(asked_NL.sum())
+
+  def on_pairs(self, pairs: Examples, rng: np.random.Generator, tokenizer: Tokenizer) -> Examples:
+    """Each pair as one input, in either order, with a share of both texts asked for."""
+    flips_N = pairs.size * rng.integers(2, size=pairs.size)
+    order = np.tile(np.arange(pairs.size), 2) + np.hstack([flips_N, pairs.size - flips_N])
+    texts = Ragged.concatenate(pairs).take(order)
+    owners = np.repeat(np.arange(len(texts)), texts.lengths)
+    turns = np.lexsort((rng.random(len(owners)), owners)).argsort() - texts.offsets[owners]
+    is_asked = turns < np.maximum(np.round(texts.lengths * self.rate), 1)[owners]
+    targets, shown = texts.values[is_asked], texts.values.copy()
+    shown[is_asked] = self._shown(targets, rng.random(len(targets)), rng, tokenizer)
+    counts = np.bincount(owners[is_asked], minlength=len(texts))
+    both = Examples(Ragged(shown, texts.offsets), Ragged.from_lengths(targets, counts))
+    first, second = map(both.take, np.arange(len(texts)).reshape(2, -1))
+    return Examples(
+      tokenizer.frame(first.inputs, second.inputs), Ragged.join(first.targets, second.targets)
+    )
+
+  def _shown(
+    self, targets: np.ndarray, fates: np.ndarray, rng: np.random.Generator, tokenizer: Tokenizer
+  ) -> np.ndarray:
+    cases = [fates < self.masked, fates < self.masked + self.swapped]
+    others = [mask_id(self, tokenizer), rng.integers(len(tokenizer), size=len(targets))]
+    return np.select(cases, others, targets) | marks.MARK
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@ import contextlib
 import itertools
 import logging
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, NoReturn
@@ -44,6 +44,8 @@ class Loop:
   asked_to_stop: Callable[[], bool] = lambda: False  # with the same answer on every host
   peak_flops: float | None = None  # of the whole mesh
   profile: bool = False  # the steps up to the second row, since the first includes compilation
+  milestones: Collection[int] = ()  # steps after which `reach` acts, and a checkpoint is saved
+  reach: Callable[[TrainState], tuple[TrainState, Row]] = lambda state: (state, {})
 
   def run(
     self, state: TrainState, progress: Progress, reporter: Reporter
@@ -63,14 +65,17 @@ class Loop:
         row |= self.observe(step, state.params)
         # The caller evaluates the final model, so the last step is scored here only to rank it.
         is_scored = self._due(step, self.eval_every) and (step < self.steps or self.keep_best)
-        if is_scored and (self.keep_best or not is_stopping):
+        if is_milestone := step in self.milestones:
+          state, results = self.reach(state)
+          row |= {f"eval/{name}": value for name, value in results.items()}
+        elif is_scored and (self.keep_best or not is_stopping):
           results = self.evaluate(state.params)
           _log.info("Step %d: %s", step, summarise(results))
           row |= {f"eval/{name}": value for name, value in results.items()}
           progress = self._rank(progress, results)
         reporter.record(row)
-        is_last = is_stopping or self._out_of_patience(progress)
-        if self._due(step, self.checkpoint_every) or progress.best_step == step or is_last:
+        is_due = is_milestone or is_stopping or self._out_of_patience(progress)
+        if self._due(step, self.checkpoint_every) or progress.best_step == step or is_due:
           if leaf := nans.first_non_finite(state):
             self._stop(f"{leaf} is not finite after step {step}")
           reporter.keep()
@@ -121,6 +126,7 @@ class Loop:
     """The next step that is logged. The first always is, to show that training has begun."""
     periods = (self.log_every, self.checkpoint_every, self.eval_every)
     due = [(step // every + 1) * every for every in periods if every]
+    due += [milestone for milestone in self.milestones if milestone > step]
     return min(self.steps, *due) if step else 1
 
   def _due(self, step: int, every: int | None) -> bool:

@@ -5,6 +5,7 @@ from tlx.tuning.combined import Combined
 from tlx.tuning.gates import Gated
 from tlx.tuning.lora import LoRA
 from tlx.tuning.nf4 import NF4
+from tlx.tuning.pools import PromptPool
 from tlx.tuning.prefixes import Prefix
 from tlx.tuning.prompts import Prompt, PTuning
 from tlx.tuning.subsets import Biases, HeadOnly, TopLayers
@@ -23,6 +24,7 @@ __all__ = [
   "ParallelAdapter",
   "Prefix",
   "Prompt",
+  "PromptPool",
   "TopLayers",
   "Tuner",
 ]

@@ -33,10 +33,13 @@ class Prompt(Tuner):
   def init(self, params: Params, key: jax.Array) -> Params:
     table = _embeddings(params)
     tokens = jax.random.randint(key, (self.length,), 0, min(len(table), _COMMON_TOKENS))
-    return _in_reader(params, jnp.asarray(table)[tokens] / (self.gain * _unit(table)))
+    return _in_reader(params, jnp.asarray(table)[tokens] / self.scale(params))
+
+  def scale(self, params: Params) -> jax.Array:
+    return self.gain * _unit(_embeddings(params))
 
   def weights(self, params: Params) -> Params:
-    unit = self.gain * _unit(_embeddings(params))
+    unit = self.scale(params)
     return rewritten(params, "prompt", lambda stack: stack | {"prompt": unit * stack["prompt"]})
 
 

@@ -13,8 +13,9 @@ from tlx.core.checks import check_fields
 from tlx.core.errors import UserError, listing
 from tlx.core.precision import sum_of_squares
 from tlx.core.selectors import Selector
-from tlx.core.types import Params
+from tlx.core.types import Batch, Params
 from tlx.models.family import Recipe
+from tlx.models.network import Network
 
 LAYER_KERNELS = "*/layer_*/kernel"
 
@@ -46,6 +47,10 @@ class Tuner:
   def merged(self, params: Params) -> Params:
     """The same for use, with as much folded into the model's own weights as is worth it."""
     return self.weights(params)
+
+  def added_loss(self, network: Network, weights: Params, batch: Batch) -> jax.Array | None:
+    """A term of its own for each target [B, L]. Meta-learners leave it out."""
+    return None
 
   def pack(self, params: Params) -> Params:
     """Any of the model's own parameters, as they are held in memory and in checkpoints."""

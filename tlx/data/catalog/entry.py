@@ -33,6 +33,7 @@ class Entry:
   for_heads: Mapping[str, Any] = field(default_factory=dict)
   pickers: Mapping[str, Picker] = field(default_factory=dict)  # by split; a head reads every row
   grouped: bool = False
+  finds_labels: bool = False  # they are its training answers, and a head reads the same rows
 
 
 def named(*names: str, **others: str) -> dict[str, str]:

@@ -12,7 +12,7 @@ from tlx.data.tables import json_records
 from tlx.models.usage import Template, space_punctuation
 
 
-def _texts(row: Row, inputs: Sequence[str], target: str) -> Example:
+def texts(row: Row, inputs: Sequence[str], target: str) -> Example:
   return Example([row[name] for name in inputs], [row[target]])
 
 
@@ -33,7 +33,7 @@ def _translation(tfds_name: str | None, folder: str, language: str, **stems: str
     {
       split: [f"{folder}/{stem}.en", f"{folder}/{stem}.{language}"] for split, stem in stems.items()
     },
-    partial(_texts, inputs=["en"], target=language),
+    partial(texts, inputs=["en"], target=language),
     Template(f"translate English to {name}:"),
     ["bleu"],
   )
@@ -70,7 +70,7 @@ ENTRIES = {
       split: [f"cnn_dailymail/{stem}.source", f"cnn_dailymail/{stem}.target"]
       for split, stem in named("train", "test", validation="val").items()
     },
-    partial(_texts, inputs=["article"], target="highlights"),
+    partial(texts, inputs=["article"], target="highlights"),
     _SUMMARIZE,
     ["rouge"],
   ),

@@ -8,18 +8,22 @@ from typing import Any
 from tlx.core.checks import checked
 from tlx.core.errors import UserError, listing, suggest
 from tlx.core.types import Place
-from tlx.data.catalog import corpora, generation, glue, superglue
+from tlx.data import views
+from tlx.data.catalog import corpora, generation, glue, shifts, superglue
 from tlx.data.catalog.entry import find_source, picked_shards
 from tlx.data.examples import Example
-from tlx.data.tasks import Shard, Source, Task
+from tlx.data.tasks import Shard, Task
 from tlx.models.usage import Template
 from tlx.objectives.corruption import Objective, SpanCorruption
 
-ENTRIES = glue.ENTRIES | superglue.ENTRIES | generation.ENTRIES | corpora.ENTRIES
+ENTRIES = glue.ENTRIES | superglue.ENTRIES | generation.ENTRIES | shifts.ENTRIES | corpora.ENTRIES
 GROUPS = {
   # T5 leaves WNLI out of its mixtures and of its validation average.
   "glue": ("cola", "sst2", "mrpc", "stsb", "qqp", "mnli", "mnli_mismatched", "qnli", "rte"),
   "superglue": tuple(superglue.ENTRIES),
+} | {
+  stem: tuple(name for name in shifts.ENTRIES if name.startswith(stem))
+  for stem in ("amazon", "clinc150", "sib200", "xnli", "xquad")
 }
 
 
@@ -47,7 +51,7 @@ def builtin(
     raise UserError(f"Unknown task {name!r}. {suggest(name, [*ENTRIES, *GROUPS])}")
   entry = ENTRIES[name]
   whole = find_source(name, entry, source, data_dir)
-  return Task(
+  task = Task(
     name,
     partial(picked_shards, whole, entry.pickers),
     entry.parse,
@@ -56,10 +60,13 @@ def builtin(
     entry.metrics,
     objective if entry.template is None else None,
     for_heads={**entry.for_heads, "source": whole}
-    if entry.pickers and entry.for_heads
+    if entry.pickers and entry.for_heads and not entry.finds_labels
     else entry.for_heads,
     grouped=entry.grouped,
   )
+  if entry.finds_labels:
+    return dataclasses.replace(task, labels=sorted({row.answers[0] for row in task.rows("train")}))
+  return task
 
 
 @checked
@@ -75,7 +82,7 @@ def builtins(
   """Tasks for a mixture, each once, in the order given. Any of the lists may be nested.
 
   Args:
-    names: of tasks, or of the groups "glue" and "superglue".
+    names: of tasks, or of groups such as "glue".
     without: tasks or groups to leave out.
     also: ready tasks, such as a `corpus`, which come last.
   """
@@ -93,7 +100,7 @@ def builtins(
   def make(name: str) -> Task:
     task = builtin(name, source=source, data_dir=data_dir, objective=objective)
     if name == "mnli_mismatched" and name not in given:  # its train split is mnli's over again
-      return dataclasses.replace(task, source=partial(_held_out_shards, task.source))
+      return views.held_out(task)
     return task
 
   tasks = [make(name) for name in chosen if name not in dropped]
@@ -141,10 +148,6 @@ def _flat(value: Any, setting: str, kind: type | tuple[type, ...], wanted: str) 
     shown = f"the task {value.name}" if isinstance(value, Task) else f"{value!r:.80}"
     raise UserError(f"{setting} holds {shown}. It takes {wanted}.")
   return [value]
-
-
-def _held_out_shards(source: Source, split: str) -> Sequence[Shard]:
-  return () if split == "train" else source(split)
 
 
 def _joined_shards(parts: Sequence[Task], split: str) -> list[Shard]:

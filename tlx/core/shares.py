@@ -1,0 +1,24 @@
+"""Divides a stream among its sources, by arithmetic alone."""
+
+import functools
+from collections.abc import Sequence
+from fractions import Fraction
+
+
+def apportion(total: int, shares: Sequence[float]) -> list[int]:
+  """How many of a stream's first `total` examples each task gives.
+
+  Each task takes its share of what the ones before it leave, rounded down. So the counts add up,
+  never fall as `total` grows, and need no walk through earlier steps.
+  """
+  counts = []
+  for numerator, denominator in _shares_of_the_rest(tuple(shares)):
+    counts.append(total * numerator // denominator)
+    total -= counts[-1]
+  return counts
+
+
+@functools.lru_cache(maxsize=8)
+def _shares_of_the_rest(shares: tuple[float, ...]) -> list[tuple[int, int]]:
+  exact = list(map(Fraction, shares))
+  return [(share and share / sum(exact[n:])).as_integer_ratio() for n, share in enumerate(exact)]
