@@ -33,6 +33,7 @@ __all__ = [  # noqa: F405
   "score",
   "sweep",
   "train",
+  "transfer",
   "vocab",
 ]
 

@@ -9,7 +9,7 @@ from tests.helpers import random_examples
 from tlx import data
 from tlx.core.ragged import Examples, Ragged
 from tlx.data.balancing import balanced_order
-from tlx.data.mixtures import apportion
+from tlx.core.shares import apportion
 from tlx.data.packing import Packer, real_tokens
 from tlx.objectives import SpanCorruption
 

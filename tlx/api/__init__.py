@@ -8,6 +8,7 @@ from tlx.api.loading import export, load
 from tlx.api.predicting import fill, fill_file, predict, predict_file, score
 from tlx.api.sweeping import report, sweep
 from tlx.api.training import Result, finetune, inspect, meta_train, plan, pretrain, train
+from tlx.api.transferring import transfer
 from tlx.core.hosts import join
 from tlx.corpora import clean, vocab
 
@@ -35,5 +36,6 @@ __all__ = [
   "score",
   "sweep",
   "train",
+  "transfer",
   "vocab",
 ]

@@ -28,6 +28,7 @@ from tlx.core.types import Place
 from tlx.runs.folder import RESULTS, RunFolder, refuse_unless_empty
 from tlx.runs.run import NOT_FOR_FROZEN
 from tlx.studies import Comparison, Trial
+from tlx.training.reporting import logged_rows
 from tlx.training.stopping import on_sigterm
 
 TUNINGS = ("frozen", "lora", "adapter", "prefix", "full")
@@ -167,9 +168,9 @@ def _mistakes(plans: Mapping[str, dict[str, Any]]) -> dict[str, str]:
 
 def _trial(options: dict[str, Any]) -> Trial:
   folder, began = paths.as_path(options["out"]), time.perf_counter()
-  earlier, had_finished = _logged_rows(folder)[-1:], (folder / RESULTS).exists()
+  earlier, had_finished = logged_rows(folder)[-1:], (folder / RESULTS).exists()
   metrics = finetune(**options).metrics  # which also checks that a finished run is this one
-  rows = _logged_rows(folder)
+  rows = logged_rows(folder)
   if had_finished and rows[-1:] == earlier and (folder / _TRIAL).exists():
     return Trial(**json.loads((folder / _TRIAL).read_bytes()))._replace(metrics=metrics)
   seconds = time.perf_counter() - began + sum(row["seconds"] for row in earlier)
@@ -182,12 +183,6 @@ def _trial(options: dict[str, Any]) -> Trial:
   trial = Trial(metrics, steps, selectors.count(trained), seconds, median, _peak_bytes())
   paths.write_atomically(folder / _TRIAL, json.dumps(trial._asdict(), indent=2) + "\n")
   return trial
-
-
-def _logged_rows(folder: Path) -> list[dict[str, float]]:
-  """A line that a kill cut short is left out."""
-  text = log.read_text() if (log := folder / "metrics.jsonl").exists() else ""
-  return [json.loads(line) for line in text.split("\n")[:-1]]
 
 
 def _peak_bytes() -> int:

@@ -29,9 +29,10 @@ from tlx.data import labels as labels_lib
 from tlx.data.files import MAX_LINE, existing_file, read_pieces
 from tlx.data.formats import Format
 from tlx.data.user_files import label_metrics
-from tlx.evaluation import HeadEvaluator, SplitEvaluator, by_task, metrics
+from tlx.evaluation import HeadEvaluator, by_task, metrics
 from tlx.evaluation.episodes import DEFAULT_EPISODES
 from tlx.evaluation.evaluators import measure, sample
+from tlx.evaluation.ranking import evaluator_for
 from tlx.inference import Decoding
 from tlx.inference.perplexity import perplexity
 from tlx.inference.prompting import entailment_label
@@ -122,6 +123,11 @@ def eval(
   return _written(model, task, split or "validation", settings, examples)
 
 
+def objective_of(name: str) -> objectives.Objective:
+  """A family's own."""
+  return _OBJECTIVES[name]
+
+
 def _named_task(name: str, module: str | None) -> Task | data_lib.Mixture:
   if module:
     return data_lib.seqio_mixture(name, module)
@@ -155,7 +161,7 @@ def _written(
       each, split, model.tokenizer, data_lib.Lengths(inputs, min(targets, longest))
     )
     held_out.report()
-    evaluators[each.name] = SplitEvaluator(held_out, decoding, limit)
+    evaluators[each.name] = evaluator_for(held_out, decoding, limit)
   return by_task(evaluators, model, prefix=len(tasks) > 1)
 
 

@@ -22,6 +22,7 @@ from tlx.models import Execution, Model, configs, huggingface
 from tlx.models.ensembles import ensemble_of, require_single
 from tlx.models.model import as_arrays, unmergeable
 from tlx.runs import Run, peft
+from tlx.runs.array_model import ArrayModel
 from tlx.runs.few_shot import FewShotModel
 from tlx.runs.folder import refuse_unless_empty
 from tlx.runs.kinds import make_job
@@ -45,7 +46,7 @@ def load(
   module: str | None = None,
   base: Place | None = None,
   ensemble: Place | Sequence[Place] = (),
-) -> Model | FewShotModel:
+) -> Model | FewShotModel | ArrayModel:
   """A hub model, a model's folder, a run or an adapter file, ready for use.
 
   A `Run` gives the model that it would start from, for a baseline or a loop of your own.
@@ -76,12 +77,15 @@ def load(
   devices = meshes.make_mesh(mesh)
   saved = open_saved(paths.name_of(model), base, module)
   opened: Model | FewShotModel
-  if saved and saved.is_meta_trained:
+  if saved:
+    saved.require_one_model()
     _log.info("Weights: %s", saved.name)
-    opened = FewShotModel.open(saved, devices, execution(devices))
-  elif saved:
-    _log.info("Weights: %s", saved.name)
-    opened = saved.model(devices, execution(devices))
+    if saved.is_meta_trained:
+      opened = FewShotModel.open(saved, devices, execution(devices))
+    elif saved.tokenizer:
+      opened = saved.model(devices, execution(devices))
+    else:
+      return saved.array_model(devices, execution(devices))
   else:
     origin = open_model(paths.name_of(model), base=base)
     _log.info("Weights: %s", origin.name)
@@ -155,6 +159,7 @@ def _adapter_writer(
     saved := open_saved(paths.name_of(run), **opening)
   ):
     raise UserError("An adapter is exported from a run's folder or its adapter file. Give one.")
+  saved.require_one_model()
   documents = peft.documents(saved, meshes.make_mesh(mesh))
 
   def write(folder: Path) -> None:
@@ -165,9 +170,8 @@ def _adapter_writer(
 
 
 def loaded(model: Usable, **loading: Any) -> Model | FewShotModel:
-  model = model if isinstance(model, Model | FewShotModel) else load(model, **loading)
-  return (
-    model.text_model()
-    if isinstance(model, FewShotModel) and model.base.spec.kind == TEXT
-    else model
-  )
+  opened = model if isinstance(model, Model | FewShotModel | ArrayModel) else load(model, **loading)
+  if isinstance(opened, ArrayModel):
+    raise UserError("This is a network over arrays, and not a text model. Use tlx.load(RUN).predict.")
+  is_text = isinstance(opened, FewShotModel) and opened.base.spec.kind == TEXT
+  return cast(FewShotModel, opened).text_model() if is_text else opened

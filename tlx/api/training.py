@@ -51,7 +51,7 @@ def train(config: Place | Run, out: Place, bindings: Sequence[str] = (), **setti
   """
   if not isinstance(config, Run):
     path = files.find(config)
-    return _train(files.read(path), out, bindings, settings, path)
+    return train_text(files.read(path), out, bindings, settings, path)
   folder = _vacant_or_own(out)
   return Result(folder, make_job(_amended(config, bindings, settings)).train(folder))
 
@@ -79,28 +79,16 @@ def finetune(
   ...                    input="text", target="label", out="out/intents")
   >>> tlx.predict(run, ["My card has not arrived."])
   """
-  inputs = as_list(input)
-  layout = annotated.layout_of(train, inputs)
-  given = {"inputs": inputs or None, "target": target, "prefix": prefix, "target_kind": target_kind}
-  if eval and annotated.layout_of(eval, inputs) != layout:
-    raise UserError(f"{train} is a {layout} file and {eval} is not. Give two of one kind.")
-  if layout == annotated.TABLE and not target:
-    raise UserError(f"{train} is a table. Name the column to learn with --target.")
-  if (layout != annotated.TABLE and target_kind) or (layout == annotated.CONLL and prefix):
-    raise UserError(
-      f"{train} is a {layout} file, which takes no such option. Drop --target-kind or --prefix."
-    )
-  if layout == annotated.SQUAD:
-    annotated.squad_columns(inputs, given.pop("target"))  # type: ignore[arg-type]
+  layout, given = file_task(train, eval, as_list(input), target, prefix, target_kind)
   task = f"data.{layout}_task"
   lines = files.bindings(task, train=_absolute(train), validation=eval and _absolute(eval), **given)
   # Frozen features have no rate for the recipe to set.
   lines += [
     f"runs.Run.data = @{task}()",
-    *_start_from(model, from_scratch, recipe=tuning != "frozen"),
+    *start_from(model, from_scratch, recipe=tuning != "frozen"),
   ]
   lines.append(files.tuning(tuning))
-  return _train(files.HEADER + "\n".join(lines), out, bindings, settings)
+  return train_text(files.HEADER + "\n".join(lines), out, bindings, settings)
 
 
 def pretrain(
@@ -122,12 +110,12 @@ def pretrain(
   train, validation = ([_absolute(path) for path in as_list(paths)] for paths in (text, eval))
   lines = [
     "include 'recipes/pretraining.gin'",
-    *_start_from(model, from_scratch),
-    files.include("objectives", objective or _own_objective(model, from_scratch), "objective"),
+    *start_from(model, from_scratch),
+    files.include("objectives", objective or own_objective(model, from_scratch), "objective"),
     "runs.Run.data = @data.text_task()",
     *files.bindings("data.text_task", train=train, validation=validation, column=column),
   ]
-  return _train(files.HEADER + "\n".join(lines), out, bindings, settings)
+  return train_text(files.HEADER + "\n".join(lines), out, bindings, settings)
 
 
 def meta_train(
@@ -163,9 +151,9 @@ def meta_train(
     "data.FewShot.examples = @data.labelled_table()",
     *files.bindings("data.FewShot", ways=ways, shots=shots, queries=queries),
     *files.bindings("data.labelled_table", inputs=as_list(input), target=target, **table),
-    *_start_from(model, from_scratch, recipe=False),
+    *start_from(model, from_scratch, recipe=False),
   ]
-  return _train(files.HEADER + "\n".join(lines), out, bindings, settings)
+  return train_text(files.HEADER + "\n".join(lines), out, bindings, settings)
 
 
 def inspect(
@@ -213,7 +201,33 @@ def as_list(value: Any) -> list[Any]:
   return [value] if isinstance(value, str | os.PathLike) else list(value)
 
 
-def _train(
+def file_task(
+  train: Place | None,
+  eval: Place | None,
+  inputs: Sequence[str],
+  target: str | None,
+  prefix: str | None,
+  target_kind: str | None,
+) -> tuple[str, dict[str, Any]]:
+  """The files' layout, and the further settings of that layout's task."""
+  first = train or eval
+  assert first
+  layout = annotated.layout_of(first, inputs)
+  given = {"inputs": inputs or None, "target": target, "prefix": prefix, "target_kind": target_kind}
+  if eval and annotated.layout_of(eval, inputs) != layout:
+    raise UserError(f"{first} is a {layout} file and {eval} is not. Give two of one kind.")
+  if layout == annotated.TABLE and not target:
+    raise UserError(f"{first} is a table. Name the column to learn with --target.")
+  if (layout != annotated.TABLE and target_kind) or (layout == annotated.CONLL and prefix):
+    raise UserError(
+      f"{first} is a {layout} file, which takes no such option. Drop --target-kind or --prefix."
+    )
+  if layout == annotated.SQUAD:
+    annotated.squad_columns(inputs, given.pop("target"))  # type: ignore[arg-type]
+  return layout, {name: value for name, value in given.items() if value is not None}
+
+
+def train_text(
   text: str,
   out: Place,
   bindings: Sequence[str],
@@ -222,10 +236,10 @@ def _train(
 ) -> Result:
   if out is ONLY_CHECK:
     hosts.join()
-    with _configured(text, bindings, settings, path):
+    with configured(text, bindings, settings, path):
       return Result(out, {})
   folder = _vacant_or_own(out)
-  with _configured(text, bindings, settings, path) as (job, config):
+  with configured(text, bindings, settings, path) as (job, config):
     return Result(folder, config.train(job, folder))
 
 
@@ -246,12 +260,12 @@ def _opened(
     yield make(_amended(config, bindings, settings))
     return
   path = files.find(config)
-  with _configured(files.read(path), bindings, settings, path, make) as (job, _):
+  with configured(files.read(path), bindings, settings, path, make) as (job, _):
     yield job
 
 
 @contextlib.contextmanager
-def _configured(
+def configured(
   text: str,
   bindings: Sequence[str],
   settings: Mapping[str, Any],
@@ -281,7 +295,7 @@ def _absolute(path: Place) -> str:
   return str(paths.as_path(path).absolute())
 
 
-def _own_objective(model: Place, from_scratch: bool) -> str:
+def own_objective(model: Place, from_scratch: bool) -> str:
   name = paths.name_of(model)
   if from_scratch and name in files.choices("models") and not paths.as_path(name).exists():
     return next(kind.objective for stem, kind in FAMILIES.items() if name.startswith(f"{stem}-"))
@@ -289,7 +303,7 @@ def _own_objective(model: Place, from_scratch: bool) -> str:
   return family_named(name).objective
 
 
-def _start_from(model: Place, from_scratch: bool, recipe: bool = True) -> list[str]:
+def start_from(model: Place, from_scratch: bool, recipe: bool = True) -> list[str]:
   if not (isinstance(model, str | os.PathLike) or paths.is_remote(model)):
     raise UserError("Training starts from a name or a folder. Save a Model with tlx.export first.")
   name = paths.name_of(model)

@@ -100,7 +100,7 @@ def _results(command: str, options: dict[str, Any]) -> Iterator[object]:
       api.embed_file(**options)
     case "eval":
       yield json.dumps(api.eval(**options))
-    case "inspect" | "plan" | "sweep" | "report":
+    case "inspect" | "plan" | "sweep" | "report" | "transfer":
       yield getattr(api, command)(**options)
     case "export":
       api.export(**options)

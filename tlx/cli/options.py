@@ -12,7 +12,7 @@ _TABLE = "CSV, TSV, JSON Lines or Parquet, plain or gzipped"
 _FILE = f"a table ({_TABLE}), or a CoNLL or SQuAD file"
 _TUNINGS = (
   "frozen, head, top, bias, lora, qlora, adapter, ffn_adapter, parallel_adapter, compacter, "
-  "prefix, prompt, p_tuning, mam, unipelt, unfreeze, ulmfit or l2sp; several joined by +; or a "
+  "prefix, prompt, p_tuning, prompt_pool, mam, unipelt, unfreeze, ulmfit or l2sp; several joined by +; or a "
   "gin file"
 )
 
@@ -48,6 +48,9 @@ def make_parser() -> argparse.ArgumentParser:
   )
   compare.add_argument("--metric", metavar="NAME", help="by default, the task's first")
   _add_training(compare, seeds=True)
+
+  transfer = command("transfer", "measure how training on each task changes the score on each")
+  _add_transfer(transfer)
 
   pretrain = command("pretrain", "train a model on plain text")
   _add_start(pretrain)
@@ -166,6 +169,7 @@ def make_parser() -> argparse.ArgumentParser:
 
   for each in (
     finetune,
+    transfer,
     pretrain,
     meta,
     adapt,
@@ -203,6 +207,31 @@ def _add_task(parser: argparse.ArgumentParser, needs_eval: bool) -> None:
     metavar="NAME",
     help="generate, classify, multilabel, regress, tag, qa or choose; by default, picked",
   )
+
+
+def _add_transfer(parser: argparse.ArgumentParser) -> None:
+  _add_start(parser)
+  for option, metavar, meaning in (
+    ("--train", "FILE", f"{_FILE}; one for each task"),
+    ("--eval", "FILE", "one for each --train, in order; any more are only scored"),
+    ("--task", "NAME", "a built-in task or group, such as rte or amazon; may be repeated"),
+    ("--source", "NAME", "a task to train on; by default, all"),
+  ):
+    parser.add_argument(option, action="append", metavar=metavar, help=meaning)
+  _add_columns(parser, required=False)
+  _add_target(parser)
+  parser.add_argument(
+    "--how",
+    choices=["direct", "adapted", "before", "with"],
+    help="by default, direct if the tasks have the same labels, and otherwise before",
+  )
+  parser.add_argument("--shots", type=int, metavar="K", help="of each label in the second task")
+  parser.add_argument("--adapt-steps", type=int, metavar="N", help="on a target's text (3 epochs)")
+  parser.add_argument("--split", choices=["validation", "test"], help="of built-in tasks")
+  parser.add_argument("--metric", metavar="NAME", help="by default, each task's first")
+  parser.add_argument("--head", metavar="NAME", help="by default, picked for each task")
+  parser.add_argument("--tuning", metavar="NAME", help=f"full (the default), {_TUNINGS}")
+  _add_training(parser, seeds=True)
 
 
 def _add_columns(parser: argparse.ArgumentParser, required: bool) -> None:
@@ -263,7 +292,7 @@ def _add_training(
   group.add_argument("--learning-rate", type=float, metavar="X", help="the schedule's peak")
   group.add_argument("--input-length", type=int, metavar="N", help="tokens kept of an input (512)")
   if seeds:
-    group.add_argument("--seeds", type=int, metavar="N", help="runs of each tuning (3)")
+    group.add_argument("--seeds", type=int, metavar="N", help="runs of each kind (3)")
   else:
     group.add_argument("--seed", type=int, metavar="N")
   group.add_argument("--checkpoint-every", type=int, metavar="N", help="steps between saves (500)")

@@ -16,7 +16,7 @@ from tlx.data.tasks import Shard, Task, shards_of
 from tlx.models.usage import Template
 
 TABLE, CONLL, SQUAD = "table", "conll", "squad"
-_CONLL_KINDS = {".conll", ".conllu", ".iob", ".iob2", ".bio"}
+CONLL_KINDS = {".conll", ".conllu", ".iob", ".iob2", ".bio"}
 
 Row = tuple[dict[str, Any], Example]
 """What `predict` shows of a row, and its example."""
@@ -27,7 +27,7 @@ def layout_of(path: Place, inputs: Sequence[str]) -> str:
   path = existing_file(path)
   if squad.is_squad(path):
     return SQUAD
-  if kind_of(path) in _CONLL_KINDS and inputs:
+  if kind_of(path) in CONLL_KINDS and inputs:
     raise UserError(f"{path} is a CoNLL file, whose words are its input. Drop --input.")
   if not inputs and kind_of(path) in tables.KINDS - {".tsv"}:
     raise UserError(f"{path} is a table. Name its columns with --input, and any --target.")

@@ -43,8 +43,11 @@ class Sampler:
     return self.draw(np.random.default_rng([seed, zlib.crc32(self.split.encode()), index]))
 
   def batch(self, seed: int, indices: Sequence[int]) -> Episode:
-    """Stacked on a new first axis. Text is padded to one shape or, rarely, a wider one."""
-    episodes = stack([self(seed, index) for index in indices])
+    return self.stacked([self(seed, index) for index in indices])
+
+  def stacked(self, drawn: Sequence[Episode]) -> Episode:
+    """On a new first axis. Text is padded to one shape or, rarely, a wider one."""
+    episodes = stack(drawn)
     if self.spec.input_shape is not None:
       return episodes
     leaves = selectors.flatten(episodes)

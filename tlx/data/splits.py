@@ -100,6 +100,19 @@ class Split:
   def answers(self) -> list[list[str]]:
     return [answers for stored in self.stored for answers in stored.answers()]
 
+  def every_length(self, shards: Sequence[store.Stored] = ()) -> np.ndarray:
+    """Of each example's input and target together, as they are kept. A corpus's are all alike."""
+    if self._window:
+      return np.full(self.size, self._window)
+    sizes = [
+      sum(
+        np.minimum(side.lengths, limit)
+        for side, limit in zip(stored.tokens(), self._lengths, strict=True)
+      )
+      for stored in shards or self.stored
+    ]
+    return np.concatenate(sizes)
+
   def stored_lengths(self) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     """Each shard's input and target lengths before truncation. A corpus has none."""
     for stored in self.stored if self._window is None else ():
@@ -203,14 +216,7 @@ class Split:
     rng = np.random.default_rng([*self._seed, 2, start])
     if self._window:
       return rng.permutation(sum(map(self._size, shards)))
-    sizes = [
-      sum(
-        np.minimum(side.lengths, limit)
-        for side, limit in zip(stored.tokens(), self._lengths, strict=True)
-      )
-      for stored in shards
-    ]
-    return balanced_order(np.concatenate(sizes), rng, start)
+    return balanced_order(self.every_length(shards), rng, start)
 
   def _shuffled(self, start: int, count: int) -> Unread:
     parts, position = [], start

@@ -25,6 +25,11 @@ def held_out(task: Task) -> Task:
   return both_ways(task, lambda own: {"source": partial(_from_splits, own.source, {"train": None})})
 
 
+def only_trained(task: Task) -> Task:
+  splits = dict.fromkeys(("validation", "test"))
+  return both_ways(task, lambda own: {"source": partial(_from_splits, own.source, splits)})
+
+
 @checked
 def tested(task: Task) -> Task:
   """With its test split in place of its validation split, for a final score."""
@@ -74,14 +79,22 @@ def joined(tasks: Sequence[Task], name: str = "joined") -> Task:
   )
 
 
-def of_classes(task: Task, labels: Sequence[str], names: Sequence[str], name: str) -> Task:
+def of_classes(
+  task: Task, labels: Sequence[str], names: Sequence[str], name: str, keeps_others: bool = False
+) -> Task:
   """Only its rows with those `labels`, which go by `names` from then on."""
-  keep = [partial(_of_classes, dict(zip(map(loose, labels), names, strict=True)))]
+  keep = [partial(_of_classes, dict(zip(map(loose, labels), names, strict=True)), keeps_others)]
 
   def change(own: Task) -> dict[str, Any]:
     return rewritten(own, train=keep, validation=keep, test=keep) | {"labels": tuple(names)}
 
   return dataclasses.replace(both_ways(task, change), name=name)
+
+
+def renamed(task: Task, rename: Callable[[str], str]) -> Task:
+  """With other names for its labels."""
+  labels = task.labels or ()
+  return of_classes(task, labels, list(map(rename, labels)), task.name, keeps_others=True)
 
 
 def both_ways(task: Task, change: Callable[[Task], dict[str, Any]]) -> Task:
@@ -151,7 +164,11 @@ def _texts(rows: Iterable[Example]) -> Iterator[Example]:
   return (Example([" ".join(row.texts) + "\n"]) for row in rows)
 
 
-def _of_classes(names: dict[str, str], rows: Iterable[Example]) -> Iterator[Example]:
+def _of_classes(
+  names: dict[str, str], keeps_others: bool, rows: Iterable[Example]
+) -> Iterator[Example]:
   for row in rows:
     if row.answers and (name := names.get(loose(row.answers[0]))) is not None:
       yield row._replace(answers=[name, *row.answers[1:]])
+    elif keeps_others:
+      yield row

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 from tlx.core import selectors
 from tlx.core.episodes import CLASSES, TEXT, Spec
 from tlx.core.errors import UserError
-from tlx.core.precision import matmul
+from tlx.layers.additions import project
 from tlx.core.types import Batch, Context, LossOutput, Mean, Params
 from tlx.objectives.losses import cross_entropy, per_example
 
@@ -44,7 +44,7 @@ class Base:
     return self._run(params, batch, context)
 
   def readout(self, params: Params, features_ND: jax.Array) -> jax.Array:
-    return matmul(features_ND, params[READOUT]["kernel"], "float32") + params[READOUT]["bias"]
+    return project(params[READOUT]["kernel"], features_ND, "float32") + params[READOUT]["bias"]
 
   def outputs(self, params: Params, batch: Batch, context: Context) -> jax.Array:
     """Logits [N, C], values [N, C], or logits [B, L, V] for the tokens of a text."""

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import safetensors
@@ -23,14 +23,26 @@ from tlx.training.checkpoints import check_format
 ADAPTER = "adapter.safetensors"
 
 
-def write_adapter(folder: Path, record: Mapping[str, Any], trained: Params) -> None:
+class TaskFile(NamedTuple):
+  """One task's model, where a run has one for each. With no frozen base, the run holds the rest."""
+
+  name: str
+  record: Mapping[str, Any]
+  tensors: Params
+
+
+def write_adapter(path: Path, record: Mapping[str, Any], trained: Params) -> None:
   tensors = selectors.flatten(trained)
   metadata = {"tlx": json.dumps(record), "tlx_digest": _digest(tensors)}
-  paths.write_atomically(folder / ADAPTER, safetensors.numpy.save(tensors, metadata))
+  paths.write_atomically(path, safetensors.numpy.save(tensors, metadata))
 
 
 def open_adapter(
-  path: Path, open_model: Callable[[str], Origin], base: str | None, module: str | None
+  path: Path,
+  open_model: Callable[[str], Origin],
+  open_run: Callable[[str], Saved | None],
+  base: str | None,
+  module: str | None,
 ) -> Saved:
   """`base` says where its base model is now, if that has moved."""
   try:
@@ -42,7 +54,17 @@ def open_adapter(
   check_format(record["tlx_format_version"], path)
   if _digest(tensors) != metadata.get("tlx_digest"):
     raise UserError(f"{path} is damaged: its tensors fail their checksum. Copy it again.")
-  wanted = record["base"]
+  identity = metadata["tlx_digest"]
+  if not (wanted := record["base"]):
+    run = open_run(base or paths.name_of(path.absolute().parent.parent))
+    if not run or digest(run.fingerprint()) != record["run"]:
+      raise UserError(f"{path} is a part of the run that wrote it. Give that folder with --base.")
+
+    def read_rest(abstract: Params) -> Params:
+      own, rest = selectors.split(abstract, list(selectors.flatten(abstract).keys() & tensors))
+      return selectors.merge(rest and run.read(rest), _placed(own, tensors))
+
+    return Saved(str(path), record, run.tokenizer, read_rest, lambda: [identity, record["run"]], module)
   try:
     origin = open_model(base or wanted["name"])
   except UserError as error:
@@ -63,8 +85,7 @@ def open_adapter(
     leaves = selectors.flatten(blueprint.read_own(origin, mesh)) | tensors
     if missing := shapes.keys() - leaves.keys():
       raise UserError(f"{path} lacks {listing(sorted(missing))}.")
-    for name in shapes.keys() & tensors.keys():
-      leaves[name] = placing.from_parts(shapes[name], tensors[name].__getitem__)
+    leaves |= selectors.flatten(_placed(abstract, tensors))
     return selectors.unflatten({name: leaves[name] for name in shapes})
 
   return Saved(
@@ -72,7 +93,7 @@ def open_adapter(
     record,
     origin.tokenizer,
     read,
-    lambda: [metadata["tlx_digest"], wanted["fingerprint"]],
+    lambda: [identity, wanted["fingerprint"]],
     module,
   )
 
@@ -81,6 +102,14 @@ def lasting_name(model: str) -> str:
   """One that does not depend on the working folder."""
   path = paths.as_path(model)
   return str(path.absolute()) if path.exists() else model
+
+
+def _placed(abstract: Params, tensors: Mapping[str, np.ndarray]) -> Params:
+  """Those of the tensors that are wanted."""
+  shapes = selectors.flatten(abstract)
+  return selectors.unflatten(
+    {path: placing.from_parts(shapes[path], tensors[path].__getitem__) for path in shapes.keys() & tensors}
+  )
 
 
 def _digest(tensors: Mapping[str, np.ndarray]) -> str:

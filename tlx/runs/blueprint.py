@@ -2,7 +2,7 @@
 
 import collections
 import functools
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import cast
 
 import flax.linen as nn
@@ -41,6 +41,14 @@ class Blueprint:
   @property
   def starting_tuner(self) -> Tuner | None:
     return self.tuner.for_episodes() if self.tuner and self.method else self.tuner
+
+  def with_outputs(self, outputs: int) -> "Blueprint":
+    """For another number of classes."""
+    if self.spec:
+      return replace(self, spec=replace(self.spec, outputs=outputs))
+    model = cast(Architecture, self.architecture)
+    assert model.head
+    return replace(self, architecture=model.with_head(replace(model.head, outputs=outputs)))
 
   def own_shapes(self, mesh: Mesh) -> Params:
     if isinstance(self.architecture, Architecture):
@@ -143,10 +151,11 @@ class Blueprint:
       tuned = selectors.merge(tuner.init(own, keys[0]), selectors.split(own, tuner.trains(own))[0])
     if self.trainable or not self.tuner:
       tuned = selectors.merge(tuned, selectors.split(own, self.trainable or "*")[0])
+    if self.method or not self.reads_text:
+      tuned |= self.base(Execution()).init(keys[1])
     if self.method:
-      base = self.base(Execution())
-      tuned |= base.init(keys[1])
-      tuned = selectors.merge(tuned, {OWN: self.method.init(base, tuned, keys[2])})
+      own_params = self.method.init(self.base(Execution()), tuned, keys[2])
+      tuned = selectors.merge(tuned, {OWN: own_params})
     return tuned
 
   @functools.cached_property

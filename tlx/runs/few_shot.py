@@ -243,8 +243,7 @@ def _batches(inputs: Ragged | np.ndarray, together: bool) -> Iterator[tuple[np.n
 
 @functools.lru_cache(maxsize=32)  # the same object again, so that its programs are compiled once
 def _resized(blueprint: Blueprint, outputs: int) -> Blueprint:
-  assert blueprint.spec
-  return dataclasses.replace(blueprint, spec=dataclasses.replace(blueprint.spec, outputs=outputs))
+  return blueprint.with_outputs(outputs)
 
 
 def _parts(

@@ -4,7 +4,7 @@ import contextlib
 import functools
 import json
 import logging
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -12,12 +12,13 @@ import jax
 
 from tlx.core import hosts, paths
 from tlx.core.errors import UserError
+from tlx.core.fingerprints import digest
 from tlx.core.types import Params, Place
 from tlx.models import Tokenizer
-from tlx.runs.adapters import ADAPTER, write_adapter
+from tlx.runs.adapters import ADAPTER, TaskFile, write_adapter
 from tlx.runs.identity import differences
 from tlx.runs.locks import LOCK, locked
-from tlx.runs.saved import Saved
+from tlx.runs.saved import TASKS, Saved
 from tlx.training.checkpoints import Checkpoints, check_format
 
 _log = logging.getLogger(__name__)
@@ -93,7 +94,7 @@ class RunFolder:
   def resume(self, config: str | None, is_extended: bool) -> None:
     """Saves the configuration, and drops what further steps will make wrong."""
     if hosts.is_leader():
-      for outdated in (RESULTS, ADAPTER) if is_extended else ():
+      for outdated in (RESULTS, ADAPTER, TASKS) if is_extended else ():
         paths.remove(self.path / outdated)
       if config:
         paths.write_atomically(self.path / "config.gin", config)
@@ -120,15 +121,23 @@ class RunFolder:
       lambda: checkpoints.checksums(step),
     )
 
-  def finish(self, results: Mapping[str, float], trained: Params) -> None:
-    """Writes the adapter, if the run has a frozen base, and then the results."""
+  def finish(self, results: Mapping[str, float], trained: Params, tasks: Iterable[TaskFile]) -> None:
+    """Writes each task's file, or the adapter if the run has a frozen base, and then the results."""
     record = hosts.on_leader("folder", self.record) or {}
-    tensors = jax.tree.map(hosts.whole, trained) if record.get("base") else None
+    del record["identity"]
+    files = {f"{TASKS}/{name}.safetensors": (own, tensors) for name, own, tensors in tasks}
+    if files:
+      checkpoints = self.checkpoints()
+      run = {"run": digest(checkpoints.checksums(checkpoints.step_for_use()))}
+      files = {name: ({**own, **run}, tensors) for name, (own, tensors) in files.items()}
+    elif record.get("base"):
+      files = {ADAPTER: (record, trained)}
+    files = {name: (own, jax.tree.map(hosts.whole, part)) for name, (own, part) in files.items()}
 
     def write() -> None:
-      if tensors is not None:
-        del record["identity"]
-        write_adapter(self.path, record, tensors)
+      for name, (own, tensors) in files.items():
+        paths.make_folder((self.path / name).parent)
+        write_adapter(self.path / name, own, tensors)
       paths.write_atomically(self.path / RESULTS, json.dumps(results, indent=2) + "\n")
 
     hosts.on_leader("folder", write)

@@ -1,9 +1,7 @@
 """Fits a linear head to features that are computed once, and takes no steps."""
 
-import jax
 import numpy as np
 
-from tlx.core import placing, selectors
 from tlx.core.errors import UserError
 from tlx.inference import heads
 from tlx.runs.text_job import TextJob
@@ -22,15 +20,7 @@ class FrozenJob(TextJob):
       raise UserError(f"That is over {MAX_FEATURES:,} features. Train on a sample, or fine-tune.")
     features = heads.features(model, examples)
     fitted = self.run.frozen_features(head, features, examples.targets, self.run.seed)
-    classifier = jax.tree.map(
-      lambda like, array: placing.from_parts(like, array.__getitem__),
-      state.trainable["classifier"],
-      fitted,
-    )
-    return state._replace(trainable=selectors.merge(state.trainable, {"classifier": classifier}))
+    return self.with_fitted(state, "classifier", fitted)
 
-  def announce(self) -> None:
-    pass
-
-  def default_steps(self) -> int:
+  def steps_for(self, examples: int) -> int:
     return 0

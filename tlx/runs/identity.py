@@ -13,7 +13,7 @@ EVALUATION = {"eval_every", "eval_examples", "decoding"}  # may change unless th
 _MAY_CHANGE = {"steps", "epochs", "mesh", "remat", "scan_layers", "fused_attention", "debug_nans"}
 _MAY_CHANGE |= {"log_every", "checkpoint_every", "keep_checkpoints", "profile", "peak_teraflops"}
 _NOT_COMPARED = {"callbacks"}
-_KNOWN_BY_CONTENT = {"data", "model", "from_scratch", "architecture", "network"}
+_KNOWN_BY_CONTENT = {"data", "model", "from_scratch", "architecture", "network", "vocabulary"}
 
 
 def fixed_settings(run: Run) -> dict[str, Any]:

@@ -1,5 +1,6 @@
 """What a run would train on, shown without training."""
 
+import dataclasses
 from dataclasses import dataclass
 from typing import cast
 
@@ -9,7 +10,9 @@ from tabulate import tabulate
 from tlx.core import selectors
 from tlx.data.packing import real_tokens
 from tlx.models import Tokenizer
+from tlx.runs.continual_job import ContinualJob
 from tlx.runs.job import Job
+from tlx.runs.multitask_job import MultiTaskJob
 from tlx.runs.text_job import TextJob
 
 
@@ -67,10 +70,12 @@ class EpisodeInspection:
   batch_size: int
   shapes: dict[str, tuple[int, ...]]  # of each array of an episode
   samples: list[str]  # decoded rows of the first episode, if it is text
+  unit: str = "episodes"  # or "examples", of arrays or of a sequence
 
   def __repr__(self) -> str:
     shapes = [f"  {name}: {shape}" for name, shape in self.shapes.items()]
-    return "\n".join([*_heading(self, "episodes"), "An episode:", *shapes, *self.samples])
+    what = "An episode:" if self.unit == "episodes" else "A batch:"
+    return "\n".join([*_heading(self, self.unit), what, *shapes, *self.samples])
 
 
 def _heading(facts: Inspection | EpisodeInspection, unit: str) -> list[str]:
@@ -92,14 +97,42 @@ def inspect(job: Job, examples: int = 2) -> Inspection | EpisodeInspection:
   )
   if isinstance(job, TextJob):
     return Inspection(*common, *_packed_batches(job, examples))
+  if isinstance(job, MultiTaskJob):
+    return Inspection(*common, *_a_batch_each(job, examples))
+  order = _order(job) if isinstance(job, ContinualJob) else []
+  if not job.run.method:
+    shapes = {name: array.shape for name, array in job.batch(0).items()}
+    return EpisodeInspection(*common, shapes, order, "examples")
   episode = {path: leaf[0] for path, leaf in selectors.flatten(dict(job.batch(0))).items()}
-  samples = []
+  samples = order
   for side in ("support", "query") if job.tokenizer else ():
     tokens, segments = (episode[f"{side}/{name}"] for name in ("inputs", "input_segments"))
     rows = [row[real > 0] for row, real in zip(tokens[:examples], segments, strict=False)]
     texts = cast(Tokenizer, job.tokenizer).decode(rows, special_tokens=True)
     samples += [f"[{side}] {text}" for text in texts]
   return EpisodeInspection(*common, {path: leaf.shape for path, leaf in episode.items()}, samples)
+
+
+def _order(job: ContinualJob) -> list[str]:
+  steps, classes = np.diff(job.stream.starts), job.course.classes
+  rows = zip(job.names, map(len, classes), (len(set(own)) for own in classes), steps, strict=True)
+  return [f"Setting: {job.course.setting}", tabulate(rows, ["task", "examples", "classes", "steps"])]
+
+
+def _a_batch_each(
+  job: MultiTaskJob, examples: int
+) -> tuple[list[tuple[int, int, int]], float, dict[str, TaskFacts]]:
+  shapes, fills, tasks = zip(*(_packed_batches(p, examples) for p in job.parts.values()), strict=True)
+  tokens = {name: float(part.count(part.batch(0))) for name, part in job.parts.items()}
+  facts = {}
+  for own, (name, part) in zip(tasks, job.parts.items(), strict=True):
+    facts[name] = dataclasses.replace(
+      own[name],
+      example_share=job.shares[name],
+      token_share=tokens[name] / sum(tokens.values()),
+      epochs=job.steps * part.run.batch_size / own[name].examples,
+    )
+  return [own[0] for own in shapes], float(np.mean(fills)), facts
 
 
 def _packed_batches(

@@ -5,7 +5,8 @@ import dataclasses
 import functools
 import inspect
 import logging
-from collections.abc import Callable, Mapping, Sequence
+import math
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -24,7 +25,8 @@ from tlx.meta.method import OWN
 from tlx.models import Execution, Tokenizer, Usage
 from tlx.models.family import Recipe
 from tlx.models.model import Origin, from_scratch
-from tlx.runs.adapters import lasting_name
+from tlx.models.vocabularies import with_vocabulary
+from tlx.runs.adapters import TaskFile, lasting_name
 from tlx.runs.blueprint import Blueprint
 from tlx.runs.folder import RunFolder
 from tlx.runs.identity import EVALUATION, fixed_settings, require_hosts_alike
@@ -40,12 +42,15 @@ from tlx.training.stopping import noting_sigterm
 
 _log = logging.getLogger(__name__)
 _ADAFACTOR_RATE, _FOR_SMALL_NETWORKS = 3e-3, Recipe(rate=3e-3, new_rate=3e-3, clip_norm=None)
+DEFAULT_EPOCHS, MIN_DEFAULT_STEPS = 3, 100
 
 
 def find_origin(run: Run, mesh: Mesh) -> Origin:
   if run.architecture:
     return from_scratch(run.architecture, open_tokenizer(run.model), run.seed)
   base = open_model(run.model, weights=not (run.from_scratch or meshes.is_imagined(mesh)))
+  if run.vocabulary:
+    return with_vocabulary(base, open_tokenizer(run.vocabulary))
   return from_scratch(base.architecture, base.tokenizer, run.seed) if run.from_scratch else base
 
 
@@ -91,8 +96,53 @@ class Job(abc.ABC):
   def contents(self) -> tuple[Any, Any]:
     """JSON that identifies the training data, and the held-out data if there is any."""
 
+  # What only some kinds of job change.
+
   def learnt(self, params: Params) -> dict[str, float]:
     return {}
+
+  def shapes(self, mesh: Mesh) -> Params:
+    return self.blueprint.shapes(mesh)
+
+  def first_extras(self) -> Params:
+    """Parameters to start with, beside the blueprint's or in their place."""
+    return {}
+
+  def new_paths(self) -> Sequence[str]:
+    return self.origin.new if self.origin else ()
+
+  def learner_from(self, plain: GradientLearner) -> GradientLearner:
+    return plain
+
+  def first_context(self, shapes: TrainState) -> Context:
+    return Context(jax.random.key(0), shapes.step, shapes.frozen)
+
+  def share_of_rate(self, step: jax.Array) -> jax.Array:
+    return self.run.schedule(step, self.steps)
+
+  def with_milestones(self, loop: Loop) -> Loop:
+    return loop
+
+  def kept_in_adapter(self, params: Params) -> Params:
+    return selectors.split(params, self.blueprint.tuned)[0]
+
+  def task_files(self, params: Params) -> Iterable[TaskFile]:
+    return ()
+
+  def write_reports(self, out: Path, params: Params) -> None:
+    return
+
+  def steps_for(self, examples: int) -> int:
+    epoch = examples / self.run.batch_size
+    if self.run.steps or self.run.epochs:
+      return self.run.steps or math.ceil((self.run.epochs or 0) * epoch)
+    return max(math.ceil(DEFAULT_EPOCHS * epoch), MIN_DEFAULT_STEPS)
+
+  def with_fitted(self, state: TrainState, part: str, fitted: Params) -> TrainState:
+    placed = jax.tree.map(
+      lambda like, array: placing.from_parts(like, array.__getitem__), state.trainable[part], fitted
+    )
+    return state._replace(trainable=selectors.merge(state.trainable, {part: placed}))
 
   @property
   def tokenizer(self) -> Tokenizer | None:
@@ -109,6 +159,11 @@ class Job(abc.ABC):
     for name in sorted(EVALUATION) if not self.contents()[1] else ():
       if getattr(run, name) != getattr(Run, name):
         raise UserError(f"{name} needs data to evaluate on. Give --eval or a validation split.")
+    self.abstract_params = self.shapes(self.mesh)
+    if run.frozen:
+      is_frozen = selectors.flatten(selectors.select(self.abstract_params, run.frozen))
+      if not (trainable := [path for path in trainable if not is_frozen[path]]):
+        raise UserError("Run.frozen leaves nothing to train. Narrow its patterns.")
     if not trainable:
       raise UserError(f"{type(run.tuner).__name__} trains nothing here. Combine it with another.")
     recipe = self.origin.architecture.recipe if self.origin else _FOR_SMALL_NETWORKS
@@ -116,10 +171,9 @@ class Job(abc.ABC):
     self.learning_rate = run.learning_rate or self._usual_rate(recipe)
     self.clip_norm = run.clip_norm or recipe.clip_norm
     optimizer = self.optimizer(learning_rate=self._learning_rate)
-    self.abstract_params = self.blueprint.shapes(self.mesh)
     self._require_origins_tuner()
     of_method = [path for path in trainable if path.partition("/")[0] in (READOUT, OWN)]
-    self.learner = GradientLearner(
+    plain = GradientLearner(
       self.loss,
       optimizer,
       trainable,
@@ -127,15 +181,15 @@ class Job(abc.ABC):
       self.clip_norm,
       apart=self.mesh if apart else None,
       penalty=run.penalty,
-      new=[*(self.origin.new if self.origin else ()), *of_method],
+      new=[*self.new_paths(), *of_method],
       rate_factors=rate_factors(
         self.abstract_params, trainable, self.steps, run.layer_decay, run.unfreezing
       ),
     )
+    self.learner = self.learner_from(plain)
     shapes = jax.eval_shape(self.learner.init, self.abstract_params)
     self.abstract_state = sharding.placed_like(self.mesh, shapes, self.abstract_params)
-    context = Context(jax.random.key(0), shapes.step, shapes.frozen)
-    jax.eval_shape(self.loss, shapes.trainable, self.widest_row(), context)
+    jax.eval_shape(self.loss, shapes.trainable, self.widest_row(), self.first_context(shapes))
     jax.eval_shape(self._learning_rate, 0)
 
   def train(
@@ -145,7 +199,7 @@ class Job(abc.ABC):
 
     `config` is saved as `config.gin`. `other_settings` must stay the same for a run to resume.
     """
-    folder, record = RunFolder(out), self._record()
+    folder, record = RunFolder(out), self.record()
     identity = {**self._identity(), **(other_settings or {})}
     require_hosts_alike(self.run, identity)
     state = None if hosts.on_leader("folder", folder.record) else self.first_state()
@@ -164,7 +218,8 @@ class Job(abc.ABC):
         folder.resume(config, is_extended=progress.step < self.steps)
         self.announce()
         with reporting(out, progress.step, self.steps, self.units[0]) as reporter:
-          state, progress = self._loop(checkpoints, asked_to_stop).run(state, progress, reporter)
+          loop = self.with_milestones(self._loop(checkpoints, asked_to_stop))
+          state, progress = loop.run(state, progress, reporter)
       params, state = state.params, None  # frees the optimiser's memory for evaluation
       step, params = self._chosen(params, progress, checkpoints)
       results = self._agreed_scores(params)
@@ -172,7 +227,8 @@ class Job(abc.ABC):
         _log.info("Results at step %d: %s", step, summarise(results))
       worker.stop()
       results |= {"step": step}
-      folder.finish(results, selectors.split(params, self.blueprint.tuned)[0])
+      self.write_reports(out, params)
+      folder.finish(results, self.kept_in_adapter(params), self.task_files(params))
     return results
 
   def stepper(self) -> Stepper:
@@ -209,6 +265,7 @@ class Job(abc.ABC):
       return self.learner.init(selectors.merge(self.blueprint.complete(own, key), learnt))
 
     shardings, donated = sharding.of(self.abstract_state), 0 if self.origin else ()
+    learnt = selectors.merge(learnt, self.first_extras())
     state = jax.jit(begin, out_shardings=shardings, donate_argnums=donated)(own, learnt, added_key)
     if self.run.keep_best:
       results = self.evaluate(state.params)
@@ -219,6 +276,8 @@ class Job(abc.ABC):
     return state
 
   def announce(self) -> None:
+    if not self.steps:
+      return
     trained = selectors.count(self.abstract_state.trainable)
     _log.info(
       "Training %s parameters for %d steps of %d %s, in %s on %d × %s%s",
@@ -232,17 +291,17 @@ class Job(abc.ABC):
     return self.origin.name if self.origin else f"random weights (seed {self.run.seed})"
 
   @functools.cached_property
-  def _weights_digest(self) -> str:
+  def weights_digest(self) -> str:
     return digest(self.origin.fingerprint() if self.origin else self.run.seed)
 
-  def _record(self) -> dict[str, Any]:
+  def record(self) -> dict[str, Any]:
     run = self.run
-    is_pretrained = not (run.network or run.architecture or run.from_scratch)
+    is_pretrained = not (run.network or run.architecture or run.from_scratch or run.vocabulary)
     has_frozen_base = is_pretrained and (
       run.tuner or run.frozen_features or run.trainable not in (None, "*")
     )
     name = lasting_name(run.model)
-    base = {"name": name, "fingerprint": self._weights_digest} if has_frozen_base else None
+    base = {"name": name, "fingerprint": self.weights_digest} if has_frozen_base else None
     return make_record(self.blueprint, self.usage, self.weights_from, base)
 
   def _usual_rate(self, recipe: Recipe) -> float:
@@ -265,7 +324,7 @@ class Job(abc.ABC):
       )
 
   def _learning_rate(self, step: jax.Array) -> jax.Array:
-    return self.learning_rate * self.run.schedule(step, self.steps)
+    return self.learning_rate * self.share_of_rate(step)
 
   def _resume(
     self, out: Path, checkpoints: Checkpoints, progress: Progress
@@ -290,7 +349,7 @@ class Job(abc.ABC):
     chosen |= {"learning_rate": self.learning_rate, "clip_norm": self.clip_norm}
     identity = describe(fixed_settings(self.run) | chosen)
     identity["dtype"] = self.execution.dtype
-    identity["weights"] = self._weights_digest
+    identity["weights"] = self.weights_digest
     identity["labels"] = digest(self.usage.labels)
     identity["data"], held_out = self.contents()
     return identity | ({"held_out": held_out} if self.run.keep_best else {})

@@ -44,6 +44,7 @@ class MetaJob(Job):
       lengths = posing.lengths_for(
         run, self.origin.architecture, isinstance(run.data, TaskEpisodes)
       )
+    self.lengths = lengths
     layout = Layout(self.tokenizer, lengths, run.method.row_multiple)
     if (train := run.data.open("train", layout)) is None:
       raise UserError("The episodes have no train split.")

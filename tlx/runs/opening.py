@@ -18,7 +18,7 @@ def open_saved(name: str, base: Place | None = None, module: str | None = None) 
   """A run folder or an adapter file, if `name` is one."""
   path = paths.as_path(name)
   if path.is_file():
-    return open_adapter(path, open_model, paths.name_of(base) if base else None, module)
+    return open_adapter(path, open_model, _open_run, paths.name_of(base) if base else None, module)
   if saved := RunFolder(path).saved():
     _refuse_base(name, base)
   return saved and dataclasses.replace(saved, module=module)
@@ -60,6 +60,10 @@ def open_tokenizer(name: str) -> Tokenizer:
     return open_model(name).tokenizer
   folder = huggingface.locate(name, weights=False)
   return open_model(name).tokenizer if peft.is_adapter(folder) else huggingface.tokenizer_of(folder)
+
+
+def _open_run(name: str) -> Saved | None:
+  return RunFolder(name).saved()
 
 
 def _refuse_base(name: str, base: Place | None) -> None:

@@ -1,6 +1,7 @@
 """Poses a run's task to its model: which head answers it, and how long its examples may be."""
 
 import dataclasses
+import inspect
 import logging
 import math
 from collections.abc import Sequence
@@ -15,8 +16,9 @@ from tlx.data import Example, Lengths, Mixture, Task
 from tlx.data.formats import FORMATS, Format, guessing
 from tlx.data.labels import loose
 from tlx.models import Architecture, Head, family
+from tlx.models.heads import OF_TEXTS
 from tlx.models.model import Origin
-from tlx.objectives import Objective
+from tlx.objectives import Objective, text_to_text
 from tlx.objectives.combining import leaves
 from tlx.runs.run import Run
 from tlx.tuning import Tuner
@@ -30,8 +32,12 @@ _log = logging.getLogger(__name__)
 def pose(run: Run, origin: Origin, mixture: Mixture) -> tuple[Origin, Mixture]:
   """The model with the head that it will train, and the tasks as that head reads them."""
   task, *others = mixture.tasks
+  if others and (run.head or origin.architecture.stacks == family.ENCODER):
+    task, *others = trained(mixture) or mixture.tasks  # the rest are scored under the same head
   kind, reason = _pick(run, origin.architecture, task if not others else None)
   if kind == GENERATE:
+    if run.mean_pooled:
+      raise UserError("Run.mean_pooled needs a head. Name one, such as 'classify'.")
     require_suited(origin, mixture.tasks)
     if not (others or task.objective):
       labels = f"labels ({len(task.labels)}: {listing(task.labels)})" if task.labels else "text"
@@ -39,14 +45,17 @@ def pose(run: Run, origin: Origin, mixture: Mixture) -> tuple[Origin, Mixture]:
     return without_head(origin, run.seed, run.tuner), mixture
   if others or task.objective:
     raise UserError(
-      f"The head {kind!r} trains on one task with answers, not a mixture or a corpus."
+      f"The head {kind!r} trains on one task with answers, not a corpus or several tasks at once."
     )
   if run.frozen_features and kind in ("qa", "choose"):
     raise UserError(f"Frozen features serve classify, multilabel, regress and tag, not {kind}.")
 
   task = for_head(task, kind)
   format = _fitted(task, kind, lengths_for(run, origin.architecture).inputs)
-  head = dataclasses.replace(format.head(), linear=bool(run.frozen_features) and kind != "tag")
+  if run.mean_pooled and kind not in OF_TEXTS:
+    raise UserError(f"Run.mean_pooled does not apply to the head {kind!r}. Drop it.")
+  is_linear = bool(run.frozen_features or run.mean_pooled) and kind != "tag"
+  head = dataclasses.replace(format.head(), linear=is_linear)
   if head.is_pooled and not origin.architecture.pooling.bias and head.shift:
     head = dataclasses.replace(head, shift=0.0, scale=math.hypot(head.shift, head.scale))
   if keeps := _can_keep(origin, head, format.labels):
@@ -57,8 +66,27 @@ def pose(run: Run, origin: Origin, mixture: Mixture) -> tuple[Origin, Mixture]:
   labels = f", with {len(format.labels)} labels ({listing(format.labels)})" if format.labels else ""
   start = "It goes on from the model's own" if keeps else "Its weights are new"
   _log.info("Head: %s, %s%s. %s", kind, reason, labels, start)
-  posed = dataclasses.replace(mixture, tasks=[dataclasses.replace(task, format=format)])
+  scored = [dataclasses.replace(own, **own.for_heads) for own in mixture.tasks]
+  tasks = [task, *(own for own in scored if own.name != task.name)]
+  for own in tasks:
+    if own.objective or len(own.template.fields) != len(task.template.fields):
+      raise UserError(f"{own.name} lacks the answers or inputs of {task.name}, whose head scores it.")
+  posed = dataclasses.replace(mixture, tasks=[dataclasses.replace(t, format=format) for t in tasks])
   return origin.with_head(head, run.seed, keeps), posed
+
+
+def trained(mixture: Mixture) -> list[Task]:
+  return [task for task in mixture.tasks if task.source("train")]
+
+
+def needs_batch_each(run: Run, architecture: Architecture, tasks: Sequence[Task]) -> bool:
+  """Whether several tasks have heads or weights of their own, and so cannot share rows."""
+  needs_heads = architecture.stacks == family.ENCODER and not all(task.objective for task in tasks)
+  return bool(run.balance) or run.head not in (None, GENERATE) or (needs_heads and not run.head)
+
+
+def is_users_loss(run: Run) -> bool:
+  return inspect.unwrap(run.loss) is not text_to_text
 
 
 def for_head(task: Task, kind: str) -> Task:
@@ -127,6 +155,7 @@ def lengths_for(run: Run, architecture: Architecture, shared: bool = False) -> L
 
 
 def _pick(run: Run, architecture: Architecture, task: Task | None) -> tuple[str, str]:
+  assert isinstance(run.head, str | None)
   if run.head and run.head not in HEADS:
     raise UserError(f"Unknown head {run.head!r}. {suggest(run.head, HEADS)}")
   is_free = not (run.head or run.frozen_features) and architecture.writes

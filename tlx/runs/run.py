@@ -13,7 +13,9 @@ from tlx.core.errors import UserError
 from tlx.core.fingerprints import BOUND_ARGUMENTS
 from tlx.core.selectors import Selector
 from tlx.core.types import LossOutput
-from tlx.data import Episodes, Mixture, Task
+from tlx.continual import Strategy
+from tlx.data import Episodes, Labelled, Mixture, Task, TaskSequence
+from tlx.multitask import Balance
 from tlx.inference import Decoding
 from tlx.meta import Method
 from tlx.models import Architecture, Backbone
@@ -24,19 +26,13 @@ from tlx.tuning import Tuner
 Callback = Callable[[int, Any], Mapping[str, float] | None]
 """Called with the step and the model at each logged row, to which its numbers are added."""
 
-_NOT_FOR_EPISODES = (
-  "epochs",
-  "rows",
-  "loss",
-  "decoding",
-  "fused_attention",
-  "head",
-  "frozen_features",
-)
+_ONLY_FOR_TASKS = ["rows", "loss", "decoding", "fused_attention", "head", "mean_pooled"]
+_NOT_FOR_EPISODES = [*_ONLY_FOR_TASKS, "epochs", "frozen_features"]
+_NOT_FOR_SEQUENCES = ("frozen_features", "unfreezing", "keep_best")
 NOT_FOR_FROZEN = ["tuner", "trainable", "steps", "epochs", "learning_rate", "loss", "eval_every"]
-NOT_FOR_FROZEN += ["unfreezing", "layer_decay", "penalty"]
-_ONLY_FOR_EPISODES = ("method", "network", "transductive")
-_NOT_FOR_ARRAYS = ["model", "from_scratch", "architecture", "input_length", "target_length"]
+NOT_FOR_FROZEN += ["unfreezing", "layer_decay", "penalty", "frozen"]
+_ONLY_FOR_EPISODES = ("method", "transductive")
+_NOT_FOR_ARRAYS = ["from_scratch", "architecture", "vocabulary", "input_length", "target_length"]
 _NOT_FOR_ARRAYS += ["dropout", "remat", "scan_layers"]
 
 
@@ -48,7 +44,7 @@ def default_optimizer(
   Adafactor's steps are relative to a weight's size, so it hardly moves one that starts at 0.
   """
   tuner = settings.get("tuner")
-  if (tuner and getattr(tuner, "adds", True)) or settings.get("method"):
+  if (tuner and getattr(tuner, "adds", True)) or settings.get("method") or settings.get("network"):
     return training.adamw
   is_pretrained = not (settings.get("architecture") or settings.get("from_scratch"))
   return training.adamw if is_pretrained and recipe().adam else training.adafactor
@@ -58,19 +54,24 @@ def default_optimizer(
 class Run:
   """`docs/configuration.md` describes each setting."""
 
-  data: Task | Mixture | Episodes
+  data: Task | Mixture | Episodes | Labelled | TaskSequence
   model: str = "google-t5/t5-small"
   from_scratch: bool = False
   architecture: Architecture | None = None  # random weights, with the tokenizer of `model`
-  network: Backbone | None = None  # for episodes of arrays, in place of `model`
+  network: Backbone | None = None  # for arrays, in place of a text model
+  vocabulary: str | None = field(default=None, kw_only=True)  # in place of the model's own
 
-  head: str | None = field(default=None, kw_only=True)  # by default, the model and data decide
+  head: str | Mapping[str, str] | None = field(default=None, kw_only=True)  # by default, picked
+  mean_pooled: bool | None = field(default=None, kw_only=True)
   frozen_features: training.LinearFit | None = field(default=None, kw_only=True)
   tuner: Tuner | None = None
   trainable: Selector | None = None
+  frozen: Selector | None = field(default=None, kw_only=True)
   unfreezing: training.Unfreezing | None = field(default=None, kw_only=True)
   layer_decay: float | None = field(default=None, kw_only=True)
   penalty: training.Penalty | None = field(default=None, kw_only=True)
+  balance: Balance | Sequence[Balance] | None = field(default=None, kw_only=True)
+  continual: Strategy | Sequence[Strategy] | None = field(default=None, kw_only=True)
   method: Method | None = None
   transductive: bool = False
 
@@ -149,7 +150,28 @@ class Run:
         if differs(getattr(self, name), getattr(Run, name)):
           raise UserError(f"Run.{name} {reason}.")
 
-    if isinstance(self.data, Task | Mixture):
+    data = self.data
+    if not isinstance(data, Mixture):
+      refuse(["balance"], "weighs the tasks of a data.Mixture, and this run has none")
+      if isinstance(self.head, Mapping):
+        raise UserError("Run.head has a head for each task only with a data.Mixture. Give one name.")
+    if isinstance(data, TaskSequence):
+      refuse(_NOT_FOR_SEQUENCES, "does not apply to a sequence of tasks. Drop it")
+      data = data.first
+    else:
+      refuse(["continual"], "needs a data.TaskSequence as its data")
+    if self.vocabulary and (self.from_scratch or self.architecture):
+      raise UserError("Run.vocabulary remaps trained weights. From scratch, give it as Run.model.")
+    if isinstance(data, Labelled):
+      if self.method or not self.network:
+        raise UserError(
+          "Labelled examples need a Run.network and no method. For episodes of them, use "
+          "data.FewShot, and for a table of texts, data.table_task."
+        )
+      refuse([*_NOT_FOR_ARRAYS, *_ONLY_FOR_TASKS], "is for text models. Drop it")
+    if isinstance(data, Task | Mixture):
+      refuse(["network"], "needs episodes or labelled arrays as its data, such as data.FewShot")
+    if isinstance(data, Task | Mixture | Labelled):
       refuse(_ONLY_FOR_EPISODES, "needs episodes as its data, such as data.FewShot")
       if self.frozen_features:
         refuse(NOT_FOR_FROZEN, "does not apply to frozen features, which take no steps. Drop it")
@@ -159,7 +181,7 @@ class Run:
     refuse(_NOT_FOR_EPISODES, "does not apply to episodes. Drop it")
     require_at_least(2, eval_examples=self.eval_examples)
     if self.network:
-      refuse(_NOT_FOR_ARRAYS, "is for text models, and does not apply to Run.network. Drop it")
+      refuse(["model", *_NOT_FOR_ARRAYS], "is for text models, and does not apply to Run.network. Drop it")
     elif self.transductive:
       raise UserError(
         "Run.transductive needs a network with batch norm, and a text model has none."

@@ -6,11 +6,17 @@ from dataclasses import dataclass
 from typing import Any, cast
 
 import jax
+import jax.numpy as jnp
 from jax.sharding import Mesh
 
 from tlx.core import meshes, selectors, sharding
 from tlx.core.episodes import Spec
-from tlx.core.errors import UserError
+from tlx.core.errors import UserError, listing
+from tlx.continual.memory import Nearest
+from tlx.layers.additions import dense
+from tlx.meta.base import READOUT
+from tlx.runs.array_model import ArrayModel
+from tlx.training.by_task import CONTINUAL
 from tlx.core.types import Params
 from tlx.models import Architecture, Execution, Head, Model, Tokenizer, Usage, configs
 from tlx.models.model import Origin, as_arrays, unmergeable
@@ -20,6 +26,10 @@ from tlx.training.checkpoints import FORMAT_VERSION
 from tlx.tuning.combined import packs
 
 _SETTINGS = ("tuner", "trainable", "method", "transductive")
+TASKS = "tasks"
+"""Where tasks' own parameters lie, and the folder of their files."""
+
+MEMORY = "keyvaluememory"
 
 
 def make_record(
@@ -37,6 +47,14 @@ def make_record(
   record |= {name: records.to_json(getattr(blueprint, name)) for name in _SETTINGS}
   record["episodes"] = blueprint.spec and dataclasses.asdict(blueprint.spec)
   return record | {"usage": dataclasses.asdict(usage)}
+
+
+def with_memory(params: Params, memory: Params) -> Params:
+  """With a classifier that answers from a key-value memory."""
+  part = READOUT if READOUT in params else "classifier"
+  head = jax.tree.map(jnp.zeros_like, params[part])
+  kernel = Nearest(memory["keys"], memory["values"], dense(head["kernel"]).shape[1])
+  return params | {part: head | {"kernel": kernel}}
 
 
 @dataclass(frozen=True)
@@ -60,8 +78,28 @@ class Saved:
     settings = {name: records.from_json(self.record.get(name), self.module) for name in _SETTINGS}
     return Blueprint(self._architecture(), spec=self._spec, **settings)
 
+  def require_one_model(self) -> None:
+    if tasks := self.record.get("tasks"):
+      files = listing(f"{TASKS}/{name}.safetensors" for name in tasks)
+      raise UserError(f"{self.name} has a model for each task. Give one of its files: {files}.")
+
+  def array_model(self, mesh: Mesh, execution: Execution) -> ArrayModel:
+    params = self._remembering(self.read((blueprint := self.blueprint()).shapes(mesh)), mesh)
+    return ArrayModel(blueprint, params, mesh, self.usage, execution)
+
   def model(self, mesh: Mesh, execution: Execution) -> Model:
     """The text model for use, with its tuner and no readout or method."""
+    model = self._without_memory(mesh, execution)
+    return model.with_params(self._remembering(model.params, mesh))
+
+  def _remembering(self, params: Params, mesh: Mesh) -> Params:
+    if not (shape := self.record.get("memory")):
+      return params
+    keys, values = jax.ShapeDtypeStruct(shape, "float32"), jax.ShapeDtypeStruct(shape[:1], "int32")
+    wanted = sharding.placed_like(mesh, {CONTINUAL: {MEMORY: {"keys": keys, "values": values}}}, {})
+    return with_memory(params, self.read(wanted)[CONTINUAL][MEMORY])
+
+  def _without_memory(self, mesh: Mesh, execution: Execution) -> Model:
     origin, blueprint = self.origin(), self._tuned_model()
     if not blueprint.tuner:
       return origin.load(mesh, execution)

@@ -2,9 +2,8 @@
 
 import dataclasses
 import functools
-import inspect
 import logging
-import math
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -15,12 +14,14 @@ from tlx.core import meshes, placing, selectors, sharding
 from tlx.core.errors import UserError
 from tlx.core.precision import resolve_dtype
 from tlx.core.selectors import Selector
-from tlx.core.types import Batch, Context, LossOutput, Params
+from tlx.core.types import Batch, Context, LossOutput, Mean, Params
+from tlx.tuning.combined import each_of
 from tlx.data import Batches, Lengths, Mixture, Task
 from tlx.data.mixtures import as_mixture
 from tlx.data.packing import real_tokens, with_slots
 from tlx.data.splits import open_splits
-from tlx.evaluation import HeadEvaluator, SplitEvaluator, by_task
+from tlx.evaluation import HeadEvaluator, by_task
+from tlx.evaluation.ranking import evaluator_for
 from tlx.models import Execution, Model, Usage
 from tlx.models.family import DECODER
 from tlx.models.heads import HEAD_PARTS
@@ -31,7 +32,6 @@ from tlx.runs.job import Job, find_origin
 from tlx.runs.run import Run, differs
 
 _log = logging.getLogger(__name__)
-DEFAULT_EPOCHS, MIN_DEFAULT_STEPS = 3, 100
 
 
 class TextJob(Job):
@@ -43,7 +43,7 @@ class TextJob(Job):
     origin = origin or find_origin(run, self.mesh)
     self.origin, self.mixture = posing.pose(run, origin, as_mixture(run.data))
     architecture, task = self.origin.architecture, self.mixture.tasks[0]
-    self._loss, is_built_in = run.loss, inspect.unwrap(run.loss) is objectives.text_to_text
+    self._loss, is_built_in = run.loss, not posing.is_users_loss(run)
     if architecture.head and is_built_in:
       if differs(run.loss, Run.loss):
         raise UserError("The settings of text_to_text do not apply to a task head. Drop them.")
@@ -65,22 +65,28 @@ class TextJob(Job):
     )
     for split in self.batches.splits.values():
       split.report()
-    self.evaluators: dict[str, HeadEvaluator | SplitEvaluator] = {}
+    self.evaluators: dict[str, Any] = {}
     if not task.format:
       held_out = open_splits(self.mixture.tasks, "validation", self.origin.tokenizer, self._lengths)
       for name, split in held_out.items():
-        self.evaluators[name] = SplitEvaluator(split, run.decoding, run.eval_examples)
+        self.evaluators[name] = evaluator_for(split, run.decoding, run.eval_examples)
     elif run.decoding != Run.decoding:
       raise UserError("Run.decoding does not apply to a task head. Drop it.")
-    elif task.source("validation"):
-      self.evaluators[task.name] = HeadEvaluator(task, task.rows("validation"), run.eval_examples)
+    else:
+      for each in self.mixture.tasks:
+        if each.source("validation"):
+          rows = each.rows("validation")
+          self.evaluators[each.name] = HeadEvaluator(each, rows, run.eval_examples)
     self.blueprint = Blueprint(architecture, run.tuner, self._trainable())
-    self.usage, self.steps = self._usage(), run.steps or self.default_steps()
+    examples = sum(split.size for split in self.batches.splits.values())
+    self.usage, self.steps = self.usage_among([self]), self.steps_for(examples)
     self.rows = self.batches.packer.rows
     self.assemble(self.blueprint.tuned)
 
   def batch(self, step: int, rows: np.ndarray | None = None) -> Batch:
-    batch = self.batches(step, rows)
+    return self.fitted(self.batches(step, rows))
+
+  def fitted(self, batch: Batch) -> Batch:
     return self._with_slots(batch, at_least=self._usual_slots) if self._usual_slots else batch
 
   def widest_row(self) -> Batch:
@@ -99,7 +105,19 @@ class TextJob(Job):
   def loss(self, trainable: Params, batch: Batch, context: Context) -> LossOutput:
     network = build_network(self.origin.architecture, self.execution)
     weights = self.blueprint.weights(selectors.merge(trainable, context.frozen))
-    return self._loss(network, weights, batch, context)
+    output = self._loss(network, weights, batch, context)
+    return self.with_tuners_loss(output, trainable, batch, context)
+
+  def with_tuners_loss(
+    self, output: LossOutput, trainable: Params, batch: Batch, context: Context
+  ) -> LossOutput:
+    network = build_network(self.origin.architecture, self.execution)
+    weights = self.blueprint.weights(selectors.merge(trainable, context.frozen))
+    for tuner in each_of(self.run.tuner):
+      if (added_BL := tuner.added_loss(network, weights, batch)) is not None:
+        total = output.loss.total.sum() + (added_BL * (batch["target_segments"] > 0)).sum()
+        output = output._replace(loss=Mean(total, output.loss.weight.sum()))
+    return output
 
   def model(self, params: Params, execution: Execution) -> Model:
     origin = dataclasses.replace(self.origin, usage=self.usage)
@@ -154,12 +172,13 @@ class TextJob(Job):
     given = [run.trainable] if isinstance(run.trainable, str) else run.trainable or ()
     return [*given, *added] if added else run.trainable
 
-  def _usage(self) -> Usage:
-    split, *others = self.batches.splits.values()
+  def usage_among(self, jobs: Iterable["TextJob"]) -> Usage:
+    """Of the one model that writes the answers of all their tasks."""
+    split, *others = splits = [each for job in jobs for each in job.batches.splits.values()]
     task, length = split.task, self._lengths.inputs
-    if others or task.objective:
+    if others or task.objective or task.ranks:
       room = min(Usage.max_new_tokens, self.origin.architecture.longest // 2)
-      is_asked = any(each.task.template.suffix for each in self.batches.splits.values())
+      is_asked = any(each.task.template.suffix for each in splits)
       return Usage(input_length=length, max_new_tokens=room, is_asked=is_asked)
     if format := task.format:
       room, column = format.longest_answer, task.tag_column
@@ -167,9 +186,3 @@ class TextJob(Job):
     return Usage(
       task.template, tuple(task.labels) if task.labels else None, length, split.answer_room
     )
-
-  def default_steps(self) -> int:
-    epoch = sum(split.size for split in self.batches.splits.values()) / self.run.batch_size
-    if self.run.epochs:
-      return math.ceil(self.run.epochs * epoch)
-    return max(math.ceil(DEFAULT_EPOCHS * epoch), MIN_DEFAULT_STEPS)

@@ -1,7 +1,6 @@
 """Ways to adapt one model to one task, side by side."""
 
 import dataclasses
-import io
 import json
 import statistics
 from collections.abc import Mapping, Sequence
@@ -13,6 +12,7 @@ import numpy as np
 from tabulate import tabulate
 
 from tlx.core import paths
+from tlx.evaluation import charts
 from tlx.studies.estimates import mean_of
 
 
@@ -69,13 +69,10 @@ class Comparison:
     record = dataclasses.asdict(self) | {"rows": [row._asdict() for row in self.rows]}
     paths.write_atomically(folder / "results.json", json.dumps(record, indent=2) + "\n")
     paths.write_atomically(folder / "table.md", f"{self.title}\n\n{self}\n")
-    self.figure().savefig(image := io.BytesIO(), format="png", dpi=110)
-    paths.write_atomically(folder / "figure.png", image.getvalue())
+    charts.save(self.figure(), folder / "figure.png")
 
   def figure(self) -> Any:
-    from matplotlib.figure import Figure
-
-    figure = Figure((10, 1.2 + 0.3 * len(self.rows)), layout="constrained")
+    figure = charts.new_figure(10, 1.2 + 0.3 * len(self.rows))
     figure.suptitle(self.title, fontsize=11, parse_math=False)
     score, *costs = figure.subplots(1, 4, sharey=True, width_ratios=(1.6, 1, 1, 1))
     places = np.arange(len(self.rows))

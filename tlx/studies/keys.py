@@ -11,7 +11,7 @@ from typing import Any
 
 from tlx.core import paths
 from tlx.core.fingerprints import describe, describe_files, digest
-from tlx.data import Mixture, Task
+from tlx.data import Mixture, Task, TaskSequence, tested
 from tlx.runs import Run
 from tlx.runs.identity import EVALUATION, fixed_settings
 
@@ -22,7 +22,8 @@ _PATH = re.compile(r"\w*Path\('(.*)'\)|(.*[./].*)")
 def key_of(run: Run, users_settings: dict[str, Any], reads_data: bool = True) -> str:
   settings = fixed_settings(run) | {name: getattr(run, name) for name in _ALSO}
   data = _with_files(run.data, reads_data)
-  return digest(_settled(describe([settings, data, users_settings])), _model(run.model))
+  models = map(_model, filter(None, [run.model, run.vocabulary]))
+  return digest(_settled(describe([settings, data, users_settings])), *models)
 
 
 def label_of(run: Run) -> str:
@@ -40,6 +41,12 @@ def _with_files(data: Any, reads_data: bool) -> Any:
     return _with_shards(data) if reads_data else data
   if isinstance(data, Mixture):
     return [[_with_files(task, reads_data) for task in data.tasks], data.rates]
+  if isinstance(data, TaskSequence) and data.split == "test" and isinstance(data.first, Task):
+    data = dataclasses.replace(data, tasks={name: tested(own) for name, own in data.named.items()})
+  if isinstance(data, list | tuple):
+    return [_with_files(part, reads_data) for part in data]
+  if isinstance(data, dict):  # in order, which a sequence's result depends on
+    return [[name, _with_files(part, reads_data)] for name, part in data.items()]
   if dataclasses.is_dataclass(data):  # episodes, and what they draw on
     parts = {field.name: getattr(data, field.name) for field in dataclasses.fields(data)}
     return [type(data), {name: _with_files(part, reads_data) for name, part in parts.items()}]

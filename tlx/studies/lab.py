@@ -9,6 +9,7 @@ from typing import Any
 from tlx.core import paths
 from tlx.core.errors import UserError, listing
 from tlx.runs.folder import refuse_unless_empty
+from tlx.training.reporting import logged_rows
 
 FORMAT_VERSION = 1
 _MARK, _OUTCOME = ".tlx-studies", "outcome.json"
@@ -54,9 +55,7 @@ class Lab:
     self.note_failure(run, None)
 
   def rows(self, run: str) -> list[dict[str, float]]:
-    """Those that it has logged so far."""
-    path = self.folder(run) / "metrics.jsonl"
-    return list(map(json.loads, path.read_text().split("\n")[:-1])) if path.exists() else []
+    return logged_rows(self.folder(run))
 
   def failure(self, run: str) -> str | None:
     path = self.path / "failures" / f"{run}.txt"

@@ -35,6 +35,12 @@ def summarise(values: Row) -> str:
   return ", ".join(f"{name} {value:.4g}" for name, value in values.items())
 
 
+def logged_rows(folder: Path) -> list[dict[str, float]]:
+  """So far. A line that a kill cut short is left out."""
+  text = log.read_text() if (log := folder / _METRICS).exists() else ""
+  return [json.loads(line) for line in text.split("\n")[:-1]]
+
+
 @contextlib.contextmanager
 def reporting(folder: Path, start: int, steps: int, unit: str = "tokens") -> Iterator[Reporter]:
   """Rows after `start` are from lost steps, and go."""
