@@ -8,8 +8,8 @@ from scipy import stats
 from tests.helpers import random_examples
 from tlx import data
 from tlx.core.ragged import Examples, Ragged
-from tlx.data.balancing import balanced_order
 from tlx.core.shares import apportion
+from tlx.data.balancing import balanced_order
 from tlx.data.packing import Packer, real_tokens
 from tlx.objectives import SpanCorruption
 

@@ -29,6 +29,7 @@ TUNERS = {
   "prefix": PREFIX,
   "prompt": tuning.Prompt(LENGTH),
   "p_tuning": tuning.PTuning(LENGTH, 6, layers=1),
+  "prompt_pool": tuning.PromptPool(LENGTH // 2, size=4, top=2),
   "mam": tuning.Combined([tuning.Prefix(LENGTH, hidden=6), tuning.ParallelAdapter(4)]),
   "unipelt": tuning.Gated(
     [tuning.LoRA(2, 2, ["*/query/kernel", "*/value/kernel"]), PREFIX, FFN_ADAPTER]

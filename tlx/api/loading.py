@@ -172,6 +172,8 @@ def _adapter_writer(
 def loaded(model: Usable, **loading: Any) -> Model | FewShotModel:
   opened = model if isinstance(model, Model | FewShotModel | ArrayModel) else load(model, **loading)
   if isinstance(opened, ArrayModel):
-    raise UserError("This is a network over arrays, and not a text model. Use tlx.load(RUN).predict.")
+    raise UserError(
+      "This is a network over arrays, and not a text model. Use tlx.load(RUN).predict."
+    )
   is_text = isinstance(opened, FewShotModel) and opened.base.spec.kind == TEXT
   return cast(FewShotModel, opened).text_model() if is_text else opened

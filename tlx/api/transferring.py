@@ -5,7 +5,6 @@ import dataclasses
 import functools
 import itertools
 import logging
-import os
 import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -139,7 +138,9 @@ class _Trials:
         return alone, None
       pair = [name for name in self.tasks if name in (row, column)]
       both = data.Mixture([self.tasks[name] for name in pair], data.equal)
-      size = 2 * self.settings.get("batch_size", Run.batch_size)  # each task sees as much as it does alone
+      size = 2 * self.settings.get(
+        "batch_size", Run.batch_size
+      )  # each task sees as much as it does alone
       return self._own(run(",".join(pair), both, batch_size=size), column), alone
     if how == "before":
       target, suffix = (data.few(target, shots, seed), f"@{shots}") if shots else (target, "")
@@ -148,7 +149,9 @@ class _Trials:
         return alone, None
       return self._own(run(f"{row}~{column}{suffix}", target, run(row, source)), column), alone
     plain = run(row, source)
-    direct = self._own(plain, row) if row == column else self._score(self._open(plain.folder), column)
+    direct = (
+      self._own(plain, row) if row == column else self._score(self._open(plain.folder), column)
+    )
     if direct is None:
       return None, None
     if how == "direct":
@@ -192,7 +195,9 @@ class _Trials:
     if model.architecture.head and not _has_same_question(model, task):
       _log.warning("%s asks for other answers than this head gives, so its cell is empty", name)
       return None
-    return self._pick(evaluating.eval(model, task=task, examples=self.settings.get("eval_examples")), name)
+    return self._pick(
+      evaluating.eval(model, task=task, examples=self.settings.get("eval_examples")), name
+    )
 
   def _own(self, run: training.Result, name: str) -> float:
     own = {key.removeprefix(f"{name}/"): x for key, x in run.metrics.items()}
@@ -230,14 +235,16 @@ def _tasks(
   if len(train) > len(eval):
     raise UserError(f"Each --train needs an --eval, and there are {len(train)} and {len(eval)}.")
   if split not in ("validation", "test") or (eval and split == "test"):
-    raise UserError("--split is validation or, for built-in tasks, test. Files are named by --eval.")
+    raise UserError(
+      "--split is validation or, for built-in tasks, test. Files are named by --eval."
+    )
   if any(columns) and not eval:
     raise UserError("Columns and --prefix go with --train and --eval files. Drop them.")
   tasks = []
   pairs = list(itertools.zip_longest(train, eval))
   for name, (trained, scored) in zip(_names([a or b for a, b in pairs]), pairs, strict=True):
     layout, settings = training.file_task(trained, scored, *columns)
-    made = getattr(data, f"{layout}_task")(trained, scored, **settings)
+    made = getattr(data, f"{layout}_task")(trained, validation=scored, **settings)
     if not trained and layout == annotated.TABLE and tasks:  # a few rows may not show every label
       made = dataclasses.replace(made, labels=tasks[0].labels, metrics=tasks[0].metrics)
     tasks.append(dataclasses.replace(made, name=name))
@@ -257,7 +264,8 @@ def _tasks(
 def _names(places: Sequence[Place]) -> list[str]:
   """The words of each path that the others lack: `books`, for `amazon/books/train.tsv`."""
   parts = [paths.as_path(each).absolute().parts for each in places]
-  common = len(os.path.commonprefix([own[:-1] for own in parts]))  # type: ignore[arg-type]
+  folders = zip(*(own[:-1] for own in parts), strict=False)
+  common = len(list(itertools.takewhile(lambda names: len(set(names)) == 1, folders)))
   words = [re.findall(r"[^\W_]+", " ".join(own[common:])) for own in parts]
   usual = {"train", "dev", "test", "eval", "val", "valid", "validation", "gz"}
   usual |= {kind[1:] for kind in (*annotated.CONLL_KINDS, *tables.KINDS, ".txt")}

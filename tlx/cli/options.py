@@ -12,8 +12,8 @@ _TABLE = "CSV, TSV, JSON Lines or Parquet, plain or gzipped"
 _FILE = f"a table ({_TABLE}), or a CoNLL or SQuAD file"
 _TUNINGS = (
   "frozen, head, top, bias, lora, qlora, adapter, ffn_adapter, parallel_adapter, compacter, "
-  "prefix, prompt, p_tuning, prompt_pool, mam, unipelt, unfreeze, ulmfit or l2sp; several joined by +; or a "
-  "gin file"
+  "prefix, prompt, p_tuning, prompt_pool, mam, unipelt, unfreeze, ulmfit or l2sp; several joined "
+  "by +; or a gin file"
 )
 
 

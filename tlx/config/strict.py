@@ -8,6 +8,7 @@ import functools
 import importlib
 import inspect
 import os
+import pprint
 import re
 import sys
 import tokenize
@@ -22,6 +23,7 @@ from gin import config as tables
 from tlx.config import files
 from tlx.core.errors import RunError, UserError, suggest
 from tlx.core.fingerprints import BOUND_ARGUMENTS, BOUND_SETTINGS, describe
+from tlx.data import TaskSequence
 from tlx.models import T5
 from tlx.models.family import Recipe
 from tlx.runs.job import Job
@@ -149,7 +151,8 @@ class Config:
     """Trains the job that was made from this, and saves every value that took effect."""
     chosen: dict[str, Any] = {"dtype": job.execution.dtype, "clip_norm": job.clip_norm}
     chosen |= {"learning_rate": job.learning_rate} if job.steps else {}
-    chosen |= {"steps": job.steps} if job.steps and not job.run.epochs else {}
+    is_whole = not (job.run.epochs or isinstance(job.run.data, TaskSequence))  # or each task's
+    chosen |= {"steps": job.steps} if job.steps and is_whole else {}
     # What the user set stays as it was written, which may be with a macro.
     chosen = {name: value for name, value in chosen.items() if value != getattr(job.run, name)}
     return job.train(folder, self.text(**chosen), self.hidden_settings())
@@ -166,7 +169,9 @@ class Config:
   def text(self, **resolved: Any) -> str:
     """Every value that took effect, with `resolved` for settings of the run that tlx chose."""
     (effective := self._values())["", self._root].update(resolved)
-    lines = tables._config_str(effective, max_line_length=100).splitlines()
+    # Gin would sort a dict, and a sequence's tasks must keep their order.
+    with mock.patch.object(pprint, "pformat", functools.partial(pprint.pformat, sort_dicts=False)):
+      lines = tables._config_str(effective, max_line_length=100).splitlines()
     lines = [line for line in lines if not line.startswith("#")]
     # An unset macro, so that running this file asks for the value and does not take a default.
     missing = [name for name in sorted(self._objects) if name != "callbacks"]

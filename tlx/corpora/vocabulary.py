@@ -73,10 +73,13 @@ def vocab(
 
 
 @checked
-def cached_vocab(corpus: Task | Mixture, size: int, kind: str = "sentencepiece", sentinels: int = 100) -> str:
+def cached_vocab(
+  corpus: Task | Mixture, size: int, kind: str = "sentencepiece", sentinels: int = 100
+) -> str:
   """The folder of a vocabulary learnt from the training split. It is trained on first need.
 
-  A mixture's rates weigh its tasks by their characters. In gin: `runs.Run.model = @corpora.cached_vocab()`.
+  A mixture's rates weigh its tasks by their characters.
+  In gin: `runs.Run.model = @corpora.cached_vocab()`.
   """
   _check(size, kind, sentinels)
   store = shared_dir("vocabularies")
@@ -105,7 +108,9 @@ def _corpus(
   languages = [text_task(file, column=column, name=str(file)) for file in files]
   if epochs is None:
     return Mixture(languages, functools.partial(proportional, cap=2**62, temperature=temperature))
-  return Mixture(languages, lambda sizes: unimax(sizes, budget=_budget(sizes, sample), epochs=epochs))
+  return Mixture(
+    languages, lambda sizes: unimax(sizes, budget=_budget(sizes, sample), epochs=epochs)
+  )
 
 
 def _budget(sizes: Mapping[str, int], sample: int) -> int:

@@ -38,7 +38,9 @@ def mnist(name: str = "mnist", data_dir: Place | None = None) -> Labelled:
   images, labels = train or test
   order = np.random.default_rng(0).permutation(len(labels))
   cuts = np.cumsum([_VALIDATION, 0 if train else _TEST]) * len(labels)
-  validation, others, rest = ((images[own], labels[own]) for own in np.split(order, cuts.round().astype(int)))
+  validation, others, rest = (
+    (images[own], labels[own]) for own in np.split(order, cuts.round().astype(int))
+  )
   if not train:
     _log.warning("%s has only test images, so all three splits are made from those", folder)
   return labelled_arrays(rest, validation, test if train else others)

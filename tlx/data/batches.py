@@ -7,8 +7,8 @@ import numpy as np
 from tlx.core.errors import UserError, listing
 from tlx.core.fingerprints import describe
 from tlx.core.ragged import Examples, Unread
-from tlx.core.types import Batch
 from tlx.core.shares import apportion
+from tlx.core.types import Batch
 from tlx.data.mixtures import Mixture
 from tlx.data.packing import Packer
 from tlx.data.splits import Lengths, Split

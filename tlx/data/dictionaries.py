@@ -30,7 +30,9 @@ def read_dictionary(file: Place) -> dict[str, list[str]]:
     separated = re.split("\t" if "\t" in line.strip() else "[,;]", line.strip())
     cells = [cell.strip(' "') for cell in (separated if separated[1:] else line.split())]
     if len(cells := list(filter(None, cells))) not in (0, 2):
-      raise UserError(f"Line {number} of {file} must hold a word and its translation: {line!r:.60}.")
+      raise UserError(
+        f"Line {number} of {file} must hold a word and its translation: {line!r:.60}."
+      )
     if cells:
       found.setdefault(cells[0].lower(), []).append(cells[1])
   return found

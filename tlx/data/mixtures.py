@@ -63,5 +63,3 @@ class Mixture:
 
 def as_mixture(tasks: Task | Mixture) -> Mixture:
   return tasks if isinstance(tasks, Mixture) else Mixture([tasks])
-
-

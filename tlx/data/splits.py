@@ -53,7 +53,9 @@ class Split:
     if not self._shards:
       raise UserError(f"The task {task.name} has no {name} split.")
     self._check_tokenizer()
-    self._window = task.objective.window(lengths.inputs) if task.objective and task.is_corpus else None
+    self._window = (
+      task.objective.window(lengths.inputs) if task.objective and task.is_corpus else None
+    )
     self.max_tokens = task.max_tokens if name == "train" else None
     self._stored = functools.lru_cache(maxsize=4)(self._open)
     self._order = functools.lru_cache(maxsize=2)(self._shuffle_window)

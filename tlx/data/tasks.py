@@ -47,7 +47,9 @@ def require_plain_names(names: Iterable[str]) -> None:
   """For tasks whose names become those of files and parameters."""
   for name in names:
     if not re.fullmatch(r"\w[\w .+-]{0,99}", str(name)):
-      raise UserError(f"Rename the task {name!r:.60}, with letters, digits, spaces and _ . + - only.")
+      raise UserError(
+        f"Rename the task {name!r:.60}, with letters, digits, spaces and _ . + - only."
+      )
 
 
 def as_is(row: Any) -> Any:

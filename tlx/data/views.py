@@ -13,6 +13,7 @@ from tlx.core.errors import UserError, listing
 from tlx.data.examples import Example
 from tlx.data.labels import are_scores, loose
 from tlx.data.tasks import Shard, Source, Task, as_is
+from tlx.data.user_files import label_metrics
 from tlx.objectives.corruption import Objective, SpanCorruption
 
 Change = Callable[..., Iterable[Example]]
@@ -71,7 +72,11 @@ def joined(tasks: Sequence[Task], name: str = "joined") -> Task:
     labels = list({loose(label): label for label in every[::-1]}.values())[::-1]
     has_labels = all(part.labels for part in parts)
     source = partial(_shards_of_all, [(part.source, part.parse) for part in parts])
-    return {"source": source, "parse": as_is, "labels": labels if has_labels else None}
+    metrics = (
+      parts[0].metrics if not has_labels or labels_in_common(parts) else label_metrics(labels)
+    )
+    own = {"labels": labels if has_labels else None, "metrics": metrics}
+    return own | {"source": source, "parse": as_is}
 
   for_heads = join([dataclasses.replace(task, **task.for_heads) for task in tasks])
   return dataclasses.replace(
@@ -86,7 +91,10 @@ def of_classes(
   keep = [partial(_of_classes, dict(zip(map(loose, labels), names, strict=True)), keeps_others)]
 
   def change(own: Task) -> dict[str, Any]:
-    return rewritten(own, train=keep, validation=keep, test=keep) | {"labels": tuple(names)}
+    return rewritten(own, train=keep, validation=keep, test=keep) | {
+      "labels": tuple(names),
+      "metrics": own.metrics if keeps_others else label_metrics(names),
+    }
 
   return dataclasses.replace(both_ways(task, change), name=name)
 

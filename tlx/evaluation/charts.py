@@ -68,7 +68,9 @@ def task_curves(rows: Sequence[Mapping[str, float]], tasks: Sequence[str]) -> An
   """Each task's training loss and weight, and its held-out loss if that was logged."""
   kinds = {"training loss": "{}/loss", "weight": "{}/weight", "held-out loss": "eval/{}/loss"}
   kinds = {
-    title: key for title, key in kinds.items() if any(key.format(t) in r for t in tasks for r in rows)
+    title: key
+    for title, key in kinds.items()
+    if any(key.format(t) in r for t in tasks for r in rows)
   }
   figure = new_figure(4 * len(kinds) + 1.5, 3.4)
   panels = figure.subplots(1, len(kinds), squeeze=False)[0]

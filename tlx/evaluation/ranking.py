@@ -1,4 +1,4 @@
-"""Scores a task under each of its instructions, by which of its choices the model finds likeliest."""
+"""Scores a task under each of its instructions, by the choice that the model finds likeliest."""
 
 import numpy as np
 

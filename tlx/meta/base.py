@@ -10,8 +10,8 @@ import jax.numpy as jnp
 from tlx.core import selectors
 from tlx.core.episodes import CLASSES, TEXT, Spec
 from tlx.core.errors import UserError
-from tlx.layers.additions import project
 from tlx.core.types import Batch, Context, LossOutput, Mean, Params
+from tlx.layers.additions import project
 from tlx.objectives.losses import cross_entropy, per_example
 
 READOUT = "readout"

@@ -39,7 +39,9 @@ def with_vocabulary(origin: Origin, tokenizer: Tokenizer) -> Origin:
       return origin.read(abstract)
     mesh = wanted[changed[0]].sharding.mesh
     old = selectors.flatten(abstract_params(origin.architecture.with_head(None), mesh))
-    leaves = selectors.flatten(origin.read(selectors.unflatten(wanted | {p: old[p] for p in changed})))
+    leaves = selectors.flatten(
+      origin.read(selectors.unflatten(wanted | {p: old[p] for p in changed}))
+    )
     for path in changed:
       own = functools.partial(remap, axis=axes[path])
       leaves[path] = jax.jit(own, out_shardings=sharding.of(wanted[path]))(leaves[path])
@@ -56,14 +58,14 @@ def with_vocabulary(origin: Origin, tokenizer: Tokenizer) -> Origin:
 
 def old_pieces(old: Tokenizer, new: Tokenizer) -> Ragged:
   """For each new token. Special ones are matched by what they do, however they are spelt."""
-  known, spellings = old.pieces(), new.spellings()
+  known, spellings, former_spellings = old.pieces(), new.spellings(), old.spellings()
+  begun = old.encode(["a"], special_tokens=False).values.tolist()
   found = [ids.tolist() for ids in old.encode(spellings, special_tokens=False)]
   for piece, number in new.pieces().items():
-    if piece in known:
+    if piece in known and former_spellings[known[piece]] == spellings[number]:
       found[number] = [known[piece]]
     elif not spellings[number].startswith(" "):  # within a word, where no space may be added
       within = old.encode([f"a{spellings[number]}"], special_tokens=False).values.tolist()
-      begun = old.encode(["a"], special_tokens=False).values.tolist()
       found[number] = within[len(begun) :] if within[: len(begun)] == begun else found[number]
   for role in ("pad_id", "unknown_id", "mask_id", "opening_id", "eos_id"):
     if None not in (ids := (getattr(new, role), getattr(old, role))):

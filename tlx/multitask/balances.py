@@ -8,7 +8,6 @@ import jax.numpy as jnp
 
 from tlx.core.checks import check_fields, require_positive
 
-
 _LEAST = -4.6  # of log σ², so a weight is at most a hundred times its share
 
 

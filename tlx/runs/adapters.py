@@ -64,7 +64,9 @@ def open_adapter(
       own, rest = selectors.split(abstract, list(selectors.flatten(abstract).keys() & tensors))
       return selectors.merge(rest and run.read(rest), _placed(own, tensors))
 
-    return Saved(str(path), record, run.tokenizer, read_rest, lambda: [identity, record["run"]], module)
+    return Saved(
+      str(path), record, run.tokenizer, read_rest, lambda: [identity, record["run"]], module
+    )
   try:
     origin = open_model(base or wanted["name"])
   except UserError as error:
@@ -108,7 +110,10 @@ def _placed(abstract: Params, tensors: Mapping[str, np.ndarray]) -> Params:
   """Those of the tensors that are wanted."""
   shapes = selectors.flatten(abstract)
   return selectors.unflatten(
-    {path: placing.from_parts(shapes[path], tensors[path].__getitem__) for path in shapes.keys() & tensors}
+    {
+      path: placing.from_parts(shapes[path], tensors[path].__getitem__)
+      for path in shapes.keys() & tensors
+    }
   )
 
 

@@ -57,7 +57,10 @@ class ArrayJob(Job):
         raise UserError("Denoising needs inputs from 0 to 1, or bytes. Scale them.")
       if run.frozen_features:
         raise UserError("Frozen features need labels, and denoising has none.")
-    self.usage, self.execution = Usage(labels=labels), Execution(resolve_dtype(run.dtype, self.mesh))
+    self.usage, self.execution = (
+      Usage(labels=labels),
+      Execution(resolve_dtype(run.dtype, self.mesh)),
+    )
     self.blueprint = Blueprint(run.network, run.tuner, run.trainable, spec=spec)
     self._parent = None if run.model == Run.model else self._open_parent()
     self.rows, self.microbatches = run.batch_size, run.microbatches or 1
@@ -68,7 +71,9 @@ class ArrayJob(Job):
 
   def batch(self, step: int, rows: np.ndarray | None = None) -> Batch:
     epochs, places = np.divmod(step * self.rows + np.arange(self.rows), len(self.pool.labels))
-    indices = np.concatenate([self._order(each)[places[epochs == each]] for each in np.unique(epochs)])
+    indices = np.concatenate(
+      [self._order(each)[places[epochs == each]] for each in np.unique(epochs)]
+    )
     return self.batch_of(indices, rows)
 
   def batch_of(self, indices: np.ndarray, rows: np.ndarray | None = None) -> Batch:
@@ -134,7 +139,9 @@ class ArrayJob(Job):
     features_ND = self.model(state.params, self.exact).features(self.pool.inputs)
     targets = Ragged.from_rows(self.classes[:, None].astype(np.int32))
     head = Head("classify", len(self.usage.labels or ()))
-    return self.with_fitted(state, READOUT, self.run.frozen_features(head, features_ND, targets, self.run.seed))
+    return self.with_fitted(
+      state, READOUT, self.run.frozen_features(head, features_ND, targets, self.run.seed)
+    )
 
   @property
   def weights_from(self) -> str:

@@ -1,6 +1,7 @@
 """Learns tasks one after another, and scores all of them after each."""
 
 import dataclasses
+import itertools
 import json
 import logging
 from collections.abc import Iterator, Sequence
@@ -28,6 +29,7 @@ from tlx.runs.courses import Course, make_course
 from tlx.runs.job import Job
 from tlx.runs.run import Run
 from tlx.runs.saved import MEMORY, make_record, with_memory
+from tlx.runs.text_job import TextJob
 from tlx.training import GradientLearner, Loop, TrainState
 from tlx.training.by_task import CONTINUAL, ContinualLearner, own_apart, with_own
 from tlx.training.reporting import Row, summarise
@@ -38,7 +40,8 @@ _PLANNING_STEPS = 64
 
 class ContinualJob(Job):
   def __init__(self, run: Run, mesh: Mesh | None = None, origin: Origin | None = None) -> None:
-    assert isinstance(sequence := run.data, TaskSequence)
+    sequence = run.data
+    assert isinstance(sequence, TaskSequence)
     self.course = course = make_course(run, sequence, mesh, origin)
     super().__init__(run, (job := course.job).mesh)
     self.origin, self.blueprint, self.execution = job.origin, job.blueprint, job.execution
@@ -52,7 +55,9 @@ class ContinualJob(Job):
 
     steps = [course.steps(task) for task in range(len(self.names))]
     strategies = list(self.strategies.values())
-    self.stream = Stream(course.classes, steps, run.batch_size, strategies, run.seed, course.shuffle)
+    self.stream = Stream(
+      course.classes, steps, run.batch_size, strategies, run.seed, course.shuffle
+    )
     self.steps = self.stream.starts[-1]
     self.rows = course.plan(
       lambda task: [self.stream.examples(task, step) for step in range(_PLANNING_STEPS)]
@@ -81,9 +86,9 @@ class ContinualJob(Job):
     for name, strategy in self.strategies.items():
       if own := strategy.own_loss(lesson, state.get(name, {})):
         output, state[name] = own
-    output = output or lesson.plain_loss()
-    if self.course.head:  # any other course's loss has the tuner's own term in it
-      output = self.course.job.with_tuners_loss(output, trainable, batch, context)
+    output, job = output or lesson.plain_loss(), self.course.job
+    if self.course.head and isinstance(job, TextJob):  # whose own loss would have this in it
+      output = job.with_tuners_loss(output, trainable, batch, context)
     total, metrics = output.loss.total.sum(), dict(output.metrics)
     for name, strategy in self.strategies.items():
       if (added := strategy.added_loss(lesson, state.get(name, {}))) is not None:
@@ -112,7 +117,11 @@ class ContinualJob(Job):
 
   def contents(self) -> tuple[Any, Any]:
     trained, held_out = self.course.contents()
-    order = {"tasks": self.names, "sizes": self.course.starts.tolist(), "setting": self.course.setting}
+    order = {
+      "tasks": self.names,
+      "sizes": self.course.starts.tolist(),
+      "setting": self.course.setting,
+    }
     # The scores are kept in the checkpoint, so what they are of may not change.
     scored = [held_out, self.metric, self.run.eval_examples, dataclasses.asdict(self.run.decoding)]
     return order | {"steps": self.stream.starts, "tokens": trained, "scored": scored}, held_out
@@ -139,7 +148,7 @@ class ContinualJob(Job):
     if self._is_joint:
       return super().share_of_rate(step)
     starts = self.stream.starts
-    own = [self.run.schedule(step - a, b - a) for a, b in zip(starts, starts[1:], strict=False)]
+    own = [self.run.schedule(step - a, b - a) for a, b in itertools.pairwise(starts)]
     return jnp.select([step < end for end in starts[1:]], own, own[-1])
 
   def with_milestones(self, loop: Loop) -> Loop:
@@ -166,12 +175,19 @@ class ContinualJob(Job):
   def task_files(self, params: Params) -> Iterator[TaskFile]:
     base, head = super().record()["base"], self.course.head
     for task, name in enumerate(self.names if self._has_model_for_each else ()):
-      own, blueprint, usage = self._in_use(params, task, len(self.names)), self.blueprint, self.usage
+      own, blueprint, usage = (
+        self._in_use(params, task, len(self.names)),
+        self.blueprint,
+        self.usage,
+      )
       if head and self.problem.classes_TC is not None:
         columns = np.flatnonzero(self.problem.classes_TC[task])
         own |= {head: jax.tree.map(lambda x, at=columns: x[..., at], own[head])}
         labels = tuple(self.course.labels[at].removeprefix(f"{name}/") for at in columns)
-        blueprint, usage = blueprint.with_outputs(len(labels)), dataclasses.replace(usage, labels=labels)
+        blueprint, usage = (
+          blueprint.with_outputs(len(labels)),
+          dataclasses.replace(usage, labels=labels),
+        )
       kept = blueprint.tuned if base or "ownweights" in self.strategies else [f"{head}/*"]
       record = make_record(blueprint, usage, self.weights_from, base)
       yield TaskFile(name, record, selectors.split(own, kept)[0])
@@ -245,7 +261,9 @@ class ContinualJob(Job):
           raise UserError(f"{name} reports no {self.metric!r}. {suggest(self.metric, results)}")
         scores.append(results[self.metric])
       else:
-        scores.append(self._accuracy(own, params[CONTINUAL], task, self.choices(task, done, has_begun)))
+        scores.append(
+          self._accuracy(own, params[CONTINUAL], task, self.choices(task, done, has_begun))
+        )
     return np.array(scores)
 
   def choices(self, task: int, done: int, has_begun: bool = True) -> np.ndarray:
@@ -307,7 +325,9 @@ def _by_name(given: Strategy | Sequence[Strategy], course: Course) -> dict[str, 
     if isinstance(each, continual.KeyValueMemory) and is_told:
       raise UserError("KeyValueMemory is never told the task. Use the setting 'class' or 'domain'.")
   for hook in ("own_loss", "sources"):
-    rivals = [type(e).__name__ for e in every if getattr(type(e), hook) is not getattr(Strategy, hook)]
+    rivals = [
+      type(e).__name__ for e in every if getattr(type(e), hook) is not getattr(Strategy, hook)
+    ]
     if len(rivals) > 1:
       raise UserError(f"{listing(rivals)} do the same job in different ways. Keep one.")
   if "joint" in strategies and len(strategies) > 1:

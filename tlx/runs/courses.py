@@ -126,13 +126,17 @@ class ArrayCourse(Course):
       labels = np.array([own_label(name, each, setting) for each in pools[name][split].labels])
       return dataclasses.replace(pools[name][split], labels=labels)
 
-    trained, self._held_out = ([named(n, split) for n in pools] for split in ("train", sequence.split))
+    trained, self._held_out = (
+      [named(n, split) for n in pools] for split in ("train", sequence.split)
+    )
     train, held_out = (
       (np.concatenate([pool.inputs for pool in own]), np.concatenate([pool.labels for pool in own]))
       for own in (trained, self._held_out)
     )
     self.job = ArrayJob(dataclasses.replace(run, data=labelled_arrays(train, held_out)), mesh)
-    self.classes = np.split(self.job.classes, np.cumsum([len(pool.labels) for pool in trained])[:-1])
+    self.classes = np.split(
+      self.job.classes, np.cumsum([len(pool.labels) for pool in trained])[:-1]
+    )
 
   def batch(self, examples: np.ndarray, rng: Any, task: int, rows: np.ndarray | None) -> Batch:
     return self.job.batch_of(examples, rows)
@@ -247,7 +251,9 @@ class TextCourse(Course):
     network, weights = self._network(params, context, exact)
     hidden_BLD = network.hidden_for(weights, batch, context.key)
     weights_BL = (batch["target_segments"] > 0).astype(hidden_BLD.dtype)
-    return Outputs(hidden_BLD, network.logits_from(weights, hidden_BLD), batch["targets"], weights_BL)
+    return Outputs(
+      hidden_BLD, network.logits_from(weights, hidden_BLD), batch["targets"], weights_BL
+    )
 
   def layers(self, params: Params, batch: Batch, context: Context) -> list[jax.Array]:
     network, weights = self._network(params, context, False)

@@ -121,8 +121,10 @@ class RunFolder:
       lambda: checkpoints.checksums(step),
     )
 
-  def finish(self, results: Mapping[str, float], trained: Params, tasks: Iterable[TaskFile]) -> None:
-    """Writes each task's file, or the adapter if the run has a frozen base, and then the results."""
+  def finish(
+    self, results: Mapping[str, float], trained: Params, tasks: Iterable[TaskFile]
+  ) -> None:
+    """Writes each task's file, or the adapter if the base is frozen, and then the results."""
     record = hosts.on_leader("folder", self.record) or {}
     del record["identity"]
     files = {f"{TASKS}/{name}.safetensors": (own, tensors) for name, own, tensors in tasks}

@@ -116,13 +116,18 @@ def inspect(job: Job, examples: int = 2) -> Inspection | EpisodeInspection:
 def _order(job: ContinualJob) -> list[str]:
   steps, classes = np.diff(job.stream.starts), job.course.classes
   rows = zip(job.names, map(len, classes), (len(set(own)) for own in classes), steps, strict=True)
-  return [f"Setting: {job.course.setting}", tabulate(rows, ["task", "examples", "classes", "steps"])]
+  return [
+    f"Setting: {job.course.setting}",
+    tabulate(rows, ["task", "examples", "classes", "steps"]),
+  ]
 
 
 def _a_batch_each(
   job: MultiTaskJob, examples: int
 ) -> tuple[list[tuple[int, int, int]], float, dict[str, TaskFacts]]:
-  shapes, fills, tasks = zip(*(_packed_batches(p, examples) for p in job.parts.values()), strict=True)
+  shapes, fills, tasks = zip(
+    *(_packed_batches(p, examples) for p in job.parts.values()), strict=True
+  )
   tokens = {name: float(part.count(part.batch(0))) for name, part in job.parts.items()}
   facts = {}
   for own, (name, part) in zip(tasks, job.parts.items(), strict=True):

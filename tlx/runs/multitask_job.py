@@ -45,12 +45,16 @@ class MultiTaskJob(Job):
     origin, trained = origin or find_origin(run, self.mesh), posing.trained(run.data)
     self._is_encoder = origin.architecture.stacks == ENCODER
     require_plain_names(task.name for task in trained)
-    if not isinstance(run.head, str | None) and (odd := run.head.keys() - {t.name for t in trained}):
+    if not isinstance(run.head, str | None) and (
+      odd := run.head.keys() - {t.name for t in trained}
+    ):
       raise UserError(f"Run.head names {listing(sorted(odd))}, which the mixture does not train.")
     self.microbatches, groups = run.microbatches or 1, _with_held_out(run.data.tasks, trained)
     sizes = {task.name: _size(run, task, origin) for task in trained}
     self.shares = run.data.shares(sizes)
-    self.parts = {name: TextJob(self._run_for(own), self.mesh, origin) for name, own in groups.items()}
+    self.parts = {
+      name: TextJob(self._run_for(own), self.mesh, origin) for name, own in groups.items()
+    }
     first = next(iter(self.parts.values()))
     self.origin, self.blueprint = first.origin, first.blueprint
     self.execution, self.usage = first.execution, first.usage
@@ -69,7 +73,9 @@ class MultiTaskJob(Job):
       }
       for name, part in self.parts.items()
     }
-    tuned = (self._places[n][path] for n, part in self.parts.items() for path in part.blueprint.tuned)
+    tuned = (
+      self._places[n][path] for n, part in self.parts.items() for path in part.blueprint.tuned
+    )
     self.assemble(list(dict.fromkeys(tuned)))
 
   def batch(self, step: int, rows: np.ndarray | None = None) -> Batch:
@@ -175,7 +181,9 @@ def _size(run: Run, task: Task, origin: Origin) -> int:
   if task.objective:
     lengths = posing.lengths_for(run, origin.architecture)
     return Split(task, "train", origin.tokenizer, lengths).size
-  return sum(1 for shard in task.source("train") for _ in shard.read(**{"seed": 0} if shard.noisy else {}))
+  return sum(
+    1 for shard in task.source("train") for _ in shard.read(**{"seed": 0} if shard.noisy else {})
+  )
 
 
 def _with_held_out(tasks: Sequence[Task], trained: Sequence[Task]) -> dict[str, list[Task]]:

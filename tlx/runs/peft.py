@@ -263,7 +263,12 @@ def _lora_of(saved: Saved) -> LoRA:
   blueprint = saved.blueprint()
   tuners = [each for each in each_of(blueprint.tuner) if not isinstance(each, NF4)]
   is_gated = any("_gate/" in path for path in blueprint.tuned)
-  if [type(each) for each in tuners] != [LoRA] or is_gated or saved.is_meta_trained or "memory" in saved.record:
+  if (
+    [type(each) for each in tuners] != [LoRA]
+    or is_gated
+    or saved.is_meta_trained
+    or "memory" in saved.record
+  ):
     raise UserError(
       f"PEFT's format takes a run that was fine-tuned with LoRA or QLoRA alone, and {saved.name} "
       "is not one. To share it among tlx's users, copy its adapter.safetensors."

@@ -70,7 +70,9 @@ def pose(run: Run, origin: Origin, mixture: Mixture) -> tuple[Origin, Mixture]:
   tasks = [task, *(own for own in scored if own.name != task.name)]
   for own in tasks:
     if own.objective or len(own.template.fields) != len(task.template.fields):
-      raise UserError(f"{own.name} lacks the answers or inputs of {task.name}, whose head scores it.")
+      raise UserError(
+        f"{own.name} lacks the answers or inputs of {task.name}, whose head scores it."
+      )
   posed = dataclasses.replace(mixture, tasks=[dataclasses.replace(t, format=format) for t in tasks])
   return origin.with_head(head, run.seed, keeps), posed
 

@@ -8,18 +8,18 @@ from typing import Any
 import optax
 
 from tlx import objectives, training
+from tlx.continual import Strategy
 from tlx.core.checks import check_fields, require_at_least, require_positive, require_seed
 from tlx.core.errors import UserError
 from tlx.core.fingerprints import BOUND_ARGUMENTS
 from tlx.core.selectors import Selector
 from tlx.core.types import LossOutput
-from tlx.continual import Strategy
 from tlx.data import Episodes, Labelled, Mixture, Task, TaskSequence
-from tlx.multitask import Balance
 from tlx.inference import Decoding
 from tlx.meta import Method
 from tlx.models import Architecture, Backbone
 from tlx.models.family import Recipe
+from tlx.multitask import Balance
 from tlx.training.schedules import Schedule
 from tlx.tuning import Tuner
 
@@ -154,7 +154,9 @@ class Run:
     if not isinstance(data, Mixture):
       refuse(["balance"], "weighs the tasks of a data.Mixture, and this run has none")
       if isinstance(self.head, Mapping):
-        raise UserError("Run.head has a head for each task only with a data.Mixture. Give one name.")
+        raise UserError(
+          "Run.head has a head for each task only with a data.Mixture. Give one name."
+        )
     if isinstance(data, TaskSequence):
       refuse(_NOT_FOR_SEQUENCES, "does not apply to a sequence of tasks. Drop it")
       data = data.first
@@ -181,7 +183,10 @@ class Run:
     refuse(_NOT_FOR_EPISODES, "does not apply to episodes. Drop it")
     require_at_least(2, eval_examples=self.eval_examples)
     if self.network:
-      refuse(["model", *_NOT_FOR_ARRAYS], "is for text models, and does not apply to Run.network. Drop it")
+      refuse(
+        ["model", *_NOT_FOR_ARRAYS],
+        "is for text models, and does not apply to Run.network. Drop it",
+      )
     elif self.transductive:
       raise UserError(
         "Run.transductive needs a network with batch norm, and a text model has none."

@@ -9,19 +9,19 @@ import jax
 import jax.numpy as jnp
 from jax.sharding import Mesh
 
+from tlx.continual.memory import Nearest
 from tlx.core import meshes, selectors, sharding
 from tlx.core.episodes import Spec
 from tlx.core.errors import UserError, listing
-from tlx.continual.memory import Nearest
+from tlx.core.types import Params
 from tlx.layers.additions import dense
 from tlx.meta.base import READOUT
-from tlx.runs.array_model import ArrayModel
-from tlx.training.by_task import CONTINUAL
-from tlx.core.types import Params
 from tlx.models import Architecture, Execution, Head, Model, Tokenizer, Usage, configs
 from tlx.models.model import Origin, as_arrays, unmergeable
 from tlx.runs import records
+from tlx.runs.array_model import ArrayModel
 from tlx.runs.blueprint import Blueprint
+from tlx.training.by_task import CONTINUAL
 from tlx.training.checkpoints import FORMAT_VERSION
 from tlx.tuning.combined import packs
 

@@ -15,7 +15,6 @@ from tlx.core.errors import UserError
 from tlx.core.precision import resolve_dtype
 from tlx.core.selectors import Selector
 from tlx.core.types import Batch, Context, LossOutput, Mean, Params
-from tlx.tuning.combined import each_of
 from tlx.data import Batches, Lengths, Mixture, Task
 from tlx.data.mixtures import as_mixture
 from tlx.data.packing import real_tokens, with_slots
@@ -30,6 +29,7 @@ from tlx.runs import posing
 from tlx.runs.blueprint import Blueprint
 from tlx.runs.job import Job, find_origin
 from tlx.runs.run import Run, differs
+from tlx.tuning.combined import each_of
 
 _log = logging.getLogger(__name__)
 

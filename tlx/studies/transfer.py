@@ -64,14 +64,16 @@ class Transfer:
 
   @property
   def groups(self) -> dict[int, list[Group]]:
-    """For each number of models that does better than one fewer, the best way to share out tasks."""
+    """The best way to share out the tasks, for each number of models that beats one fewer."""
     tasks = self.trained_on
     if self.how != "with" or list(tasks) != list(self.evaluated_on) or len(tasks) > MOST_TASKS:
       return {}
     return best_groups(tasks, {cell: gain.value for cell, gain in self.gains.items()})
 
   def __repr__(self) -> str:
-    rows = [[name, *own] for name, own in zip(self.trained_on, self._each(self._shown), strict=True)]
+    rows = [
+      [name, *own] for name, own in zip(self.trained_on, self._each(self._shown), strict=True)
+    ]
     if self.how != "adapted":  # whose baselines differ by row
       of_column = {column: own for (_, column), own in self.baselines.items()}
       own = (of_column.get(column) for column in self.evaluated_on)
@@ -84,7 +86,9 @@ class Transfer:
     return "\n".join(lines)
 
   def write(self, folder: Path) -> None:
-    record = {name: getattr(self, name) for name in ("how", "trained_on", "evaluated_on", "metrics")}
+    record = {
+      name: getattr(self, name) for name in ("how", "trained_on", "evaluated_on", "metrics")
+    }
     record |= {
       "matrix": self.matrix,
       "interval": self._each(lambda cell: mean_of(self.scores[cell]).interval),
@@ -132,4 +136,6 @@ class Transfer:
 
 
 def _text(estimate: Estimate) -> str:
-  return f"{estimate.value:.3f}" + ("" if estimate.interval is None else f" ± {estimate.interval:.3f}")
+  return f"{estimate.value:.3f}" + (
+    "" if estimate.interval is None else f" ± {estimate.interval:.3f}"
+  )

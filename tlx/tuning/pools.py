@@ -1,4 +1,4 @@
-"""A pool of prompts from which each input picks its own. L2P: Wang et al. 2022, arXiv:2112.08654."""
+"""A pool of prompts, from which each input picks. L2P: Wang et al. 2022, arXiv:2112.08654."""
 
 from dataclasses import dataclass
 
@@ -27,7 +27,9 @@ class _Pool(struct.PyTreeNode):
   def nearest(self, queries_BSD: jax.Array) -> tuple[jax.Array, jax.Array]:
     """The cosines of the `top` keys, and their numbers."""
     queries_BSD = unit(jax.lax.stop_gradient(queries_BSD))
-    return jax.lax.top_k(jnp.matmul(queries_BSD, unit(self.keys_ND).T, precision="highest"), self.top)
+    return jax.lax.top_k(
+      jnp.matmul(queries_BSD, unit(self.keys_ND).T, precision="highest"), self.top
+    )
 
   def choose(self, queries_BSD: jax.Array) -> jax.Array:
     return jax.lax.collapse(self.prompts_NPD[self.nearest(queries_BSD)[1]], 2, 4)
@@ -69,5 +71,7 @@ class PromptPool(Prompt):
     own_BM = batch["input_segments"]
     states_BMD = network.run("read", jax.lax.stop_gradient(plain), batch["inputs"], own_BM)
     wanted_BL = batch["target_segments"]
-    cosines_BLK, _ = weights["encoder"]["prompt"].nearest(segments.means(states_BMD, wanted_BL, own_BM))
+    cosines_BLK, _ = weights["encoder"]["prompt"].nearest(
+      segments.means(states_BMD, wanted_BL, own_BM)
+    )
     return self.pull * jnp.sum(1 - cosines_BLK, axis=-1)

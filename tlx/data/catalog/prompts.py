@@ -44,7 +44,9 @@ def _paraphrase(noun: str) -> list[Instruction]:
   both = "1. {{ texts[0] }} 2. {{ texts[1] }}"
   return [
     Instruction(f"Do these two {noun} mean the same? {both}", _NO_YES),
-    Instruction(f"Are these {noun} the same or different in meaning? {both}", ("different", "same")),
+    Instruction(
+      f"Are these {noun} the same or different in meaning? {both}", ("different", "same")
+    ),
     Instruction('Is "{{ texts[0] }}" another way to put "{{ texts[1] }}"?', _NO_YES),
   ]
 
