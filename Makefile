@@ -50,6 +50,7 @@ beam: .venv-beam/ready
 bench: env peers
 	$(BIN)/python benchmarks/compare.py
 	$(BIN)/python benchmarks/compare_lora.py
+	$(BIN)/python benchmarks/compare_ewc.py
 	$(BIN)/python benchmarks/compare_families.py
 	$(BIN)/python benchmarks/compare_meta.py speed
 	$(BIN)/python benchmarks/compare_meta.py memory

@@ -41,6 +41,13 @@ def test_the_tuning_pages_tuner_trains_and_merges(finetune, tiny, tmp_path, monk
   assert np.ptp(after / before, axis=0).max() < 1e-6 < np.ptp(after / before)
 
 
+def test_the_transfer_pages_code_runs(reviews, monkeypatch):
+  monkeypatch.chdir(reviews.parent)
+  exec("\n".join(blocks_of("transfer.md", "python")), page := {})
+  assert next(page["asked"].rows("train")).answers in (["yes", "no"], ["no", "yes"])
+  assert page["result"].metrics["accuracy"] > 0.9
+
+
 def blocks_of(page, language):
   return re.findall(rf"```{language}\n(.*?)```", (ROOT / "docs" / page).read_text(), re.DOTALL)
 

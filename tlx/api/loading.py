@@ -147,6 +147,11 @@ def _writer(model: Usable, shard_bytes: int, **loading: Any) -> Callable[[Path],
       f"transformers has no place for what this model's tuner added: {listing(added, 2)}. Use the "
       "run in tlx, or share its adapter.safetensors."
     )
+  if getattr(model.architecture, "pad_id", model.tokenizer.pad_id) != model.tokenizer.pad_id:
+    raise UserError(
+      "transformers counts this family's positions by its padding id, which the new vocabulary has "
+      "changed. Use the run in tlx."
+    )
   configs.write(model.architecture, model.usage.labels)
   plain = model.with_params(as_arrays(model.params))
   return functools.partial(huggingface.export, plain, shard_bytes=shard_bytes)
