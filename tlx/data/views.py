@@ -2,7 +2,7 @@
 
 import collections
 import dataclasses
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -120,7 +120,7 @@ def labels_in_common(tasks: Sequence[Task]) -> bool:
   return len({frozenset(map(loose, task.labels or ())) for task in tasks}) == 1
 
 
-def _from_splits(source: Source, others: dict[str, str | None], split: str) -> Sequence[Shard]:
+def _from_splits(source: Source, others: Mapping[str, str | None], split: str) -> Sequence[Shard]:
   return source(read) if (read := others.get(split, split)) else ()
 
 

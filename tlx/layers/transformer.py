@@ -303,7 +303,7 @@ class Stack(nn.Module):
     if (prompt := additions.found(self, "prompt")) is None:
       return x_BLD, segments_BL, None
 
-    def read() -> jax.Array:
+    def read() -> Any:
       plain = {name: part for name, part in self.variables["params"].items() if name != "prompt"}
       return self.clone(parent=None).apply(
         *jax.lax.stop_gradient(({"params": plain}, x_BLD)), segments_BL

@@ -1,7 +1,7 @@
 """The objectives that GPT, BERT, XLNet and BART were pre-trained with."""
 
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -114,7 +114,7 @@ class MaskedLM(Framed):
     self, targets: np.ndarray, fates: np.ndarray, rng: np.random.Generator, tokenizer: Tokenizer
   ) -> np.ndarray:
     cases = [fates < self.masked, fates < self.masked + self.swapped]
-    others = [mask_id(self, tokenizer), rng.integers(len(tokenizer), size=len(targets))]
+    others: list[Any] = [mask_id(self, tokenizer), rng.integers(len(tokenizer), size=len(targets))]
     return np.select(cases, others, targets) | marks.MARK
 
 

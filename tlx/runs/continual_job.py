@@ -183,7 +183,7 @@ class ContinualJob(Job):
       if head and self.problem.classes_TC is not None:
         columns = np.flatnonzero(self.problem.classes_TC[task])
         own |= {head: jax.tree.map(lambda x, at=columns: x[..., at], own[head])}
-        labels = tuple(self.course.labels[at].removeprefix(f"{name}/") for at in columns)
+        labels = tuple(self.course.labels[at].removeprefix(f"{name}/") for at in columns.tolist())
         blueprint, usage = (
           blueprint.with_outputs(len(labels)),
           dataclasses.replace(usage, labels=labels),

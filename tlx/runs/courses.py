@@ -189,7 +189,7 @@ class TextCourse(Course):
     else:
       self._write(run, sequence, mesh, origin)
     lengths = [split.every_length() for split in self._splits]
-    self._lengths, self._packers = np.concatenate(lengths), []
+    self._lengths, self._packers = np.concatenate(lengths), list[Packer]()
 
   def _classify(self, run: Run, sequence: TaskSequence, mesh: Mesh | None, origin: Any) -> None:
     self.setting, self.head = sequence.setting or "class", "classifier"

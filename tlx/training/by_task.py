@@ -32,7 +32,7 @@ class BalancingLearner(GradientLearner):
   def gradients(
     self, state: TrainState, batch: Batch, key: jax.Array | None
   ) -> tuple[Params, Metrics, Any]:
-    grads, metrics, one = [], {}, jnp.ones(())
+    grads, metrics, one = [], Metrics(), jnp.ones(())
     for number, name in enumerate(self.shares):
       own_key = Context(key).fold(number).key
       own, means, _ = super().gradients(state, {name: batch[name]}, own_key)

@@ -80,7 +80,7 @@ def _xnli(language: str) -> Entry:
   """Posed as MNLI is, which is its training set."""
   mnli = glue.ENTRIES["mnli"]
   columns = {"premise": "sentence1", "hypothesis": "sentence2", "label": "gold"}
-  read = partial(_read_table, columns=columns, classes=mnli.labels)
+  read = partial(_read_table, columns=columns, classes=mnli.labels or ())
   paths = {"validation": [f"xnli/dev768.{language}.jsonl"]}
   return dataclasses.replace(mnli, tfds_name=None, read=read, paths=paths)
 
