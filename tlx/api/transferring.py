@@ -91,7 +91,8 @@ def transfer(
     trials.train(tasks[name], ONLY_CHECK, 0)
   hosts.on_leader("folder", lambda: _claim(folder))
 
-  scores, baselines = collections.defaultdict(list), collections.defaultdict(list)
+  scores: dict[tuple[str, str], list[float]] = collections.defaultdict(list)
+  baselines: dict[tuple[str, str], list[float]] = collections.defaultdict(list)
   for seed, row, column in itertools.product(range(seeds), sources, tasks):
     _log.info("Transfer: %s to %s, seed %d", row, column, seed)
     found = trials.cell(how, row, column, seed, shots, adapt_steps)
@@ -240,7 +241,7 @@ def _tasks(
     )
   if any(columns) and not eval:
     raise UserError("Columns and --prefix go with --train and --eval files. Drop them.")
-  tasks = []
+  tasks: list[Task] = []
   pairs = list(itertools.zip_longest(train, eval))
   for name, (trained, scored) in zip(_names([a or b for a, b in pairs]), pairs, strict=True):
     layout, settings = training.file_task(trained, scored, *columns)

@@ -122,7 +122,7 @@ class RunFolder:
     )
 
   def finish(
-    self, results: Mapping[str, float], trained: Params, tasks: Iterable[TaskFile]
+    self, results: Mapping[str, float], trained: Params, tasks: Iterable[TaskFile] = ()
   ) -> None:
     """Writes each task's file, or the adapter if the base is frozen, and then the results."""
     record = hosts.on_leader("folder", self.record) or {}
