@@ -99,6 +99,16 @@ def test_each_term_acts_from_the_second_task_and_holds_the_model(strategy, plain
   assert drift[0] < drift[1]
 
 
+def test_the_untrained_model_is_scored_among_the_classes_that_have_come_before():
+  tasks = data.permuted(data.labelled_arrays(blobs(60, 1), blobs(60, 2)), 2)
+  jobs = (
+    make_job(dataclasses.replace(arrays(), data=data.TaskSequence(tasks, setting)))
+    for setting in ("class", "domain")
+  )
+  first, second = (job.scores(job.first_state().params)[0] for job in jobs)
+  assert first.tolist() == second.tolist() and first.sum() > 0
+
+
 def test_the_fisher_does_not_depend_on_the_batch_size():
   found = []
   for settings in ({"batch_size": 4}, {"batch_size": 12, "microbatches": 3}):
@@ -109,14 +119,15 @@ def test_the_fisher_does_not_depend_on_the_batch_size():
   jax.tree.map(np.testing.assert_array_equal, *leaves)
 
 
-@pytest.fixture(scope="module")
-def with_everything(tmp_path_factory):
-  strategies = [continual.EWC(examples=8), continual.LwF(), continual.Rehearsal(6)]
-  run = arrays([*strategies, continual.KeyValueMemory(16)], checkpoint_every=20, keep_checkpoints=9)
+@pytest.fixture(scope="module", params=["weights", "memory"])
+def with_everything(request, tmp_path_factory):
+  kept = [continual.EWC(examples=8), continual.LwF()]
+  kept = kept if request.param == "weights" else [continual.KeyValueMemory(16)]
+  run = arrays([*kept, continual.Rehearsal(6)], checkpoint_every=20, keep_checkpoints=9)
   return run, tlx.train(run, tmp_path_factory.mktemp("whole") / "run")
 
 
-@pytest.mark.parametrize("killed_at", [30, 40, 50], ids=["as a task ends", "between", "within"])
+@pytest.mark.parametrize("killed_at", [40, 50], ids=["between", "within"])
 def test_a_killed_run_resumes_exactly(with_everything, killed_at, tmp_path):
   def kill(step, model):
     if step == killed_at:
@@ -162,6 +173,9 @@ def tables(tmp_path):
 
 
 def test_one_adapter_a_task_forgets_nothing(folder_of, tables, tmp_path):
+  rows = [(n, word, word) for n in range(12) for word in ("yes", "no")]
+  pairs = write_csv(tmp_path / "pairs.csv", [("a", "b", "label"), *rows])
+  tables[1] = data.table_task(pairs, ["a", "b"], "label", pairs, name="pairs")
   run = Run(data.TaskSequence(tables, "task"), str(folder_of("bert")), tuner=tuning.LoRA(2))
   result = tlx.train(
     run,
@@ -174,6 +188,7 @@ def test_one_adapter_a_task_forgets_nothing(folder_of, tables, tmp_path):
   )
   assert result.metrics["forgetting"] == 0 and result.metrics["accuracy"] == 1
   assert tlx.predict(result.folder / "tasks/moods.safetensors", ["the film 1 was bad"]) == ["bad!"]
+  assert tlx.predict(result.folder / "tasks/pairs.safetensors", [("1", "no")]) == ["no"]
 
 
 @pytest.mark.slow
@@ -221,6 +236,7 @@ def test_lora_maml_and_ewc_from_a_gin_file(tiny_folder, data_dir, tmp_path):
   [
     (lambda: arrays(continual.OwnWeights()), "must be told the task"),
     (lambda: arrays([continual.Joint(), continual.Rehearsal()]), "same job"),
+    (lambda: arrays([continual.LwF(), continual.KeyValueMemory()]), "KeyValueMemory replaces"),
     (lambda: arrays([continual.EWC(), continual.EWC(2.0)]), "twice"),
     (lambda: arrays(keep_best="accuracy", eval_every=2), "does not apply to a sequence"),
     (

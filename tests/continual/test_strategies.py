@@ -142,7 +142,9 @@ def test_a_stream_has_no_later_task_and_only_its_buffer_of_earlier_ones(seed):
   classes = [2 * task + rng.integers(0, 2, rng.integers(30, 60)) for task in range(4)]
   every, starts = np.concatenate(classes), np.cumsum([0, *map(len, classes)])
   strategies = [continual.Rehearsal(size := int(rng.integers(6, 20)))]
-  stream = Stream(classes, [40] * 4, 7, strategies, seed, lambda own, rng: rng.permutation(own))
+  stream = Stream(
+    classes, lambda examples: 40, 7, strategies, seed, lambda own, rng: rng.permutation(own)
+  )
   kept = set()
   for task in range(4):
     batches = np.array([stream.examples(task, step) for step in range(40)])
@@ -154,6 +156,13 @@ def test_a_stream_has_no_later_task_and_only_its_buffer_of_earlier_ones(seed):
       assert len(buffer) == size and np.ptp(np.bincount(every[list(buffer)])) <= 1
       assert {each for each in buffer if each < starts[task - 1]} <= kept
     kept = buffer
+
+
+def test_an_epoch_covers_a_tasks_own_examples_whatever_is_rehearsed():
+  classes, strategies = [np.zeros(12, int)] * 3, [continual.Rehearsal(4)]
+  stream = Stream(classes, lambda size: round(size / 6), 6, strategies, 0, lambda own, rng: own)
+  assert stream.starts == [0, 2, 6, 12]
+  assert set(range(24, 36)) <= {each for step in range(6) for each in stream.examples(2, step)}
 
 
 def test_forgetting_and_transfer():

@@ -5,7 +5,7 @@ import pytest
 
 import tlx
 from tests.families import tokenizer_for
-from tests.helpers import weights
+from tests.helpers import weights, write_csv
 from tlx import corpora, data
 from tlx.core import marks
 from tlx.core.errors import UserError
@@ -109,6 +109,18 @@ def test_a_dictionary_is_induced_and_switches_only_training_inputs(stem):
 def test_dictionaries_as_people_save_them(text, tmp_path):
   (tmp_path / "words.txt").write_bytes(text.encode())
   assert data.read_dictionary(tmp_path / "words.txt") == {"dog": ["Hund", "Köter"]}
+
+
+def test_switching_keeps_whole_words_and_a_context_wherever_it_is(tmp_path):
+  rows = [("passage", "asked", "answer")] + [
+    (f"dog किताब {n}", "dog किताब", f"किताब {n}") for n in range(9)
+  ]
+  task = data.table_task(write_csv(tmp_path / "qa.csv", rows), rows[0][:2], "answer")
+  switched = data.few(data.code_switched(task, {"dog": ["Hund"], "किताब": ["book"]}, 0.999), 9)
+  assert {(row.texts[0][:-2], row.texts[1]) for row in switched.rows("train")} == {
+    ("dog किताब", "Hund book")
+  }
+  assert switched.source("train")[0].noisy
 
 
 def test_new_tokens_are_spelt_in_the_old_vocabulary():

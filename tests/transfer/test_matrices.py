@@ -7,7 +7,7 @@ from scipy import stats
 
 import tlx
 from tests.helpers import snapshot, write_csv
-from tlx.api.transferring import _names
+from tlx.api.task_lists import file_names
 from tlx.cli import main
 from tlx.core.errors import UserError
 from tlx.studies.groups import best_groups
@@ -70,7 +70,8 @@ def test_each_kind_trains_each_run_once(options, runs, folder_of, domains):
     "metric": "loss",
     "input_length": 16,
   }
-  matrix = tlx.transfer(folder_of("distilbert"), **options)
+  options["bindings"], model = [f"Run.batch_size = {options.pop('batch_size')}"], folder_of("gpt2")
+  matrix = tlx.transfer(model, **options)
   assert {path.name for path in (domains["out"] / "runs").iterdir()} == {f"{n}-0" for n in runs}
   cell = ("films", "irony")
   assert matrix.gains[cell].value == matrix.baselines[cell][0] - matrix.scores[cell][0] != 0
@@ -78,7 +79,8 @@ def test_each_kind_trains_each_run_once(options, runs, folder_of, domains):
     before = {
       path: own for path, own in snapshot(domains["out"]).items() if "checkpoints" in path.parts
     }
-    assert tlx.transfer(folder_of("distilbert"), **options).matrix == matrix.matrix
+    assert tlx.transfer(model, **options).matrix == matrix.matrix
+    assert tlx.load(domains["out"] / "runs/films,irony-0/tasks/irony.safetensors").architecture.head
     assert before.items() <= snapshot(domains["out"]).items()
 
 
@@ -121,9 +123,9 @@ def test_groups_are_the_best_of_every_choice_of_models(seed):
 
 
 def test_files_are_named_by_what_tells_them_apart():
-  assert _names(["a/books/train.tsv.gz", "a/kitchen/train.tsv"]) == ["books", "kitchen"]
-  assert _names(["x/xquad.en.json", "x/xquad.zh.json"]) == ["en", "zh"]
-  assert _names(["train.csv", "dev.csv"]) == ["task_1", "task_2"]
+  assert file_names(["a/books/train.tsv.gz", "a/kitchen/train.tsv"]) == ["books", "kitchen"]
+  assert file_names(["x/xquad.en.json", "x/xquad.zh.json"]) == ["en", "zh"]
+  assert file_names(["train.csv", "dev.csv"]) == ["task_1", "task_2"]
 
 
 def test_mistakes_come_before_any_folder(tiny_folder, domains):
@@ -131,7 +133,8 @@ def test_mistakes_come_before_any_folder(tiny_folder, domains):
     ({"eval": domains["eval"][:1]}, "Each --train needs an --eval"),
     ({"source": "film"}, "Did you mean 'films'"),
     ({"how": "with", "shots": 2}, "--shots goes with"),
-    ({"train": domains["train"][:1], "how": "before"}, "irony has no training split"),
+    ({"train": domains["train"][:1], "how": "before"}, "two or more tasks"),
+    ({"metric": "acuracy"}, "Did you mean 'accuracy'"),
     ({"bindings": ["LoRA.rank = 2"]}, "Nothing uses"),
   ):
     with pytest.raises(UserError, match=message):

@@ -13,6 +13,7 @@ from tlx import data, multitask, tuning
 from tlx.core.errors import UserError
 from tlx.core.types import LossOutput, Mean
 from tlx.runs import Run
+from tlx.runs.folder import RunFolder
 from tlx.runs.kinds import make_job
 from tlx.training.by_task import BalancingLearner
 
@@ -99,6 +100,9 @@ def test_each_head_has_its_own_file_and_scores_as_in_the_run(folder_of, tasks, t
   assert Path(result, "tasks.png").exists()
   with pytest.raises(UserError, match="a model for each task"):
     tlx.load(result)
+  (tmp_path / "tasks/mine.txt").write_text("kept")
+  RunFolder(result).resume(None, is_extended=True)
+  assert [path.name for path in (tmp_path / "tasks").iterdir()] == ["mine.txt"]
 
 
 @pytest.mark.slow

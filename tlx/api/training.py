@@ -158,7 +158,7 @@ def meta_train(
 
 def inspect(
   config: Place | Run, bindings: Sequence[str] = (), *, examples: int = 2, **settings: Any
-) -> inspection.Inspection | inspection.EpisodeInspection:
+) -> inspection.Inspection | inspection.ShapeInspection:
   """What a run would train on: decoded examples, task shares, epochs and parameter counts."""
   hosts.join()
   with _opened(config, bindings, settings, make_job) as job:

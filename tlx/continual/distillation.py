@@ -39,6 +39,8 @@ class LwF(_Distilled):
   strength: float = 1.0
   temperature: float = 2.0
 
+  reads_logits = True
+
   def added_loss(self, lesson: Lesson, state: Params) -> jax.Array:
     problem, task = lesson.problem, lesson.task
     if problem.classes_TC is None:

@@ -26,6 +26,8 @@ class _Anchored(Strategy, abc.ABC):
   examples: int = 512
   decay: float = 1.0
 
+  reads_logits = True
+
   def __post_init__(self) -> None:
     super().__post_init__()
     require_positive(strength=self.strength, decay=self.decay)

@@ -79,6 +79,7 @@ class Strategy:
   """A frozen dataclass that overrides the hooks it needs. Its state is a dict of arrays."""
 
   needs: ClassVar[int] = ANY
+  reads_logits: ClassVar[bool] = False  # of the model's own last layer
   examples: int = 0  # of a task that has ended, for `after_task` to see
 
   def __post_init__(self) -> None:
@@ -113,7 +114,7 @@ class Strategy:
   def sources(
     self, task: int, classes: Sequence[np.ndarray], seed: int
   ) -> list[tuple[np.ndarray, float]] | None:
-    """What to draw from, and how much of a batch each gives.
+    """What to draw from, the task's own examples first, and how much of a batch each gives.
 
     `classes` has a number for each example of each task. Examples count on from task to task.
     """

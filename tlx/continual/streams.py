@@ -10,7 +10,7 @@ import numpy as np
 
 from tlx.continual.strategy import Strategy
 from tlx.core.checks import require_at_least, require_share
-from tlx.core.shares import apportion
+from tlx.core.shares import apportion, stretch
 
 Sources = list[tuple[np.ndarray, float]]
 
@@ -59,18 +59,19 @@ class Stream:
   def __init__(
     self,
     classes: Sequence[np.ndarray],
-    steps: Sequence[int],  # of each task
+    steps_for: Callable[[float], int],  # an epoch of that many examples
     batch_size: int,
     strategies: Sequence[Strategy],
     seed: int,
     shuffle: Callable[[np.ndarray, np.random.Generator], np.ndarray],
   ) -> None:
-    self.starts = [0, *itertools.accumulate(steps)]
     self._classes, self._batch_size, self._strategies = classes, batch_size, strategies
     self._seed, self._shuffle = seed, shuffle
-    self._is_joint = any(isinstance(each, Joint) for each in strategies)
+    self.is_joint = any(isinstance(each, Joint) for each in strategies)
     self._sources = functools.lru_cache(2)(self._find_sources)
     self._order = functools.lru_cache(4)(self._shuffled)
+    sizes = (len(own) / self._sources(task)[0][1] for task, own in enumerate(classes))
+    self.starts = [0, *itertools.accumulate(map(steps_for, sizes))]
 
   def task_at(self, step: int) -> int:
     """Batches are made a little beyond the last step, and those are the last task's."""
@@ -78,13 +79,13 @@ class Stream:
 
   def examples(self, task: int, step: int) -> np.ndarray:
     """`step` counts from the task's start."""
-    task, step = (0, self.starts[task] + step) if self._is_joint else (task, step)
+    task, step = (0, self.starts[task] + step) if self.is_joint else (task, step)
     sources, parts = self._sources(task), []
     shares = [share for _, share in sources]
     before, after = (apportion(self._batch_size * each, shares) for each in (step, step + 1))
     for number, (own, _) in enumerate(sources):
-      epochs, places = np.divmod(np.arange(before[number], after[number]), len(own))
-      parts += [self._order(task, number, e)[places[epochs == e]] for e in np.unique(epochs)]
+      order = functools.partial(self._order, task, number)
+      parts.append(stretch(order, len(own), before[number], after[number]))
     return np.concatenate(parts)
 
   def sample(self, task: int, count: int) -> np.ndarray:

@@ -1,8 +1,17 @@
 """Divides a stream among its sources, by arithmetic alone."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from fractions import Fraction
+
+import numpy as np
+
+
+def stretch(order: Callable[[int], np.ndarray], size: int, start: int, stop: int) -> np.ndarray:
+  """Places [start, stop) of a stream that runs through `order(epoch)` for each epoch in turn."""
+  epochs, places = np.divmod(np.arange(start, stop), size)
+  parts = (order(epoch)[places[epochs == epoch]] for epoch in np.unique(epochs).tolist())
+  return np.concatenate([places[:0], *parts])
 
 
 def apportion(total: int, shares: Sequence[float]) -> list[int]:

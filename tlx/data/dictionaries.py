@@ -7,6 +7,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+import regex
 
 from tlx.core.checks import checked, require_at_least, require_share
 from tlx.core.errors import UserError
@@ -14,12 +15,13 @@ from tlx.core.types import Place
 from tlx.data import views
 from tlx.data.examples import Example
 from tlx.data.files import existing_file, read_lines
+from tlx.data.formats import guessing
 from tlx.data.tasks import Task
 
 Dictionary = Mapping[str, Sequence[str]]
 """A word in lower case, and its translations."""
 
-_WORD = re.compile(r"[^\W\d_]+")
+_WORD = regex.compile(r"[\p{L}\p{M}]+")  # `re` would end a word at a combining mark
 
 
 @checked
@@ -51,7 +53,8 @@ def induced_dictionary(
   require_at_least(1, min_count=min_count)
   rows = [row for row in task.rows("train") if row.answers]
   counters = [
-    CountVectorizer(token_pattern=_WORD.pattern, binary=True, min_df=min_count) for _ in range(2)
+    CountVectorizer(tokenizer=_WORD.findall, token_pattern=None, binary=True, min_df=min_count)
+    for _ in range(2)
   ]
   try:
     sources = counters[0].fit_transform(" ".join(row.texts) for row in rows)
@@ -85,23 +88,25 @@ def code_switched(
     raise UserError("The dictionaries are empty, so there is nothing to switch.")
 
   def change(own: Task) -> dict[str, Any]:
-    keeps_last = own.head == "qa" or "context" in own.template.fields
-    return views.rewritten(own, noisy=True, train=[partial(_switched, merged, rate, keeps_last)])
+    fields = own.template.fields
+    context = guessing.context_column(guessing.sample(own)) if not own.labels else None
+    context = fields.index("context") if "context" in fields else context
+    return views.rewritten(own, noisy=True, train=[partial(_switched, merged, rate, context)])
 
   return views.both_ways(task, change)
 
 
 def _switched(
-  dictionary: Dictionary, rate: float, keeps_last: bool, rows: Iterable[Example], seed: int
+  dictionary: Dictionary, rate: float, context: int | None, rows: Iterable[Example], seed: int
 ) -> Iterator[Example]:
   rng = random.Random(seed)
 
-  def switch(word: re.Match[str]) -> str:
+  def switch(word: regex.Match[str]) -> str:
     if not (translations := dictionary.get(word[0].lower())) or rng.random() >= rate:
       return word[0]
     chosen = rng.choice(translations)
     return chosen[:1].upper() + chosen[1:] if word[0][0].isupper() else chosen
 
   for row in rows:
-    end = len(row.texts) - keeps_last
-    yield row._replace(texts=[*(_WORD.sub(switch, t) for t in row.texts[:end]), *row.texts[end:]])
+    texts = (text if n == context else _WORD.sub(switch, text) for n, text in enumerate(row.texts))
+    yield row._replace(texts=list(texts))

@@ -65,6 +65,7 @@ def _posed(
 ) -> Iterator[Example]:
   for row in rows:
     values = dict(zip(names, row.texts, strict=True)) | {"texts": tuple(row.texts)}
+    values |= {"text": row.texts[0]} if len(names) == 1 else {}
     answers = row.answers
     if instruction.choices and answers and answers[0]:
       if loose(answers[0]) not in labels:

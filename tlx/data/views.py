@@ -61,7 +61,7 @@ def joined(tasks: Sequence[Task], name: str = "joined") -> Task:
   require_at_least(1, tasks=len(tasks))
   first = tasks[0]
   for task in tasks:
-    if task.objective or len(task.template.fields) != len(first.template.fields):
+    if task.objective or (len(task.template.fields) or 1) != (len(first.template.fields) or 1):
       raise UserError(
         f"{first.name} and {task.name} cannot be joined: each must have answers, and as many "
         "inputs as the other."
@@ -130,16 +130,21 @@ def _changed(
   shards = _shards_of_all([(source, parse)], split)
   if split not in changes or not shards:
     return shards
-  reads = [partial(shard.read, seed=0) if shard.noisy else shard.read for shard in shards]
+  reads = [(shard.read, shard.noisy) for shard in shards]
+  is_noisy = noisy or any(shard.noisy for shard in shards)
   # One shard that can be known only by reading it makes the whole so.
   known = shards if all(shard.files or shard.version for shard in shards) else []
   files = [file for shard in known for file in shard.files]
   version = "".join(shard.version for shard in known)
-  return [Shard(partial(_applied, each, reads), files, version, noisy) for each in changes[split]]
+  return [
+    Shard(partial(_applied, each, noisy, reads), files, version, is_noisy)
+    for each in changes[split]
+  ]
 
 
-def _applied(change: Change, reads: Sequence[Any], **seed: int) -> Iterable[Example]:
-  return change((row for read in reads for row in read()), **seed)
+def _applied(change: Change, noisy: bool, reads: Sequence[Any], **seed: int) -> Iterable[Example]:
+  rows = (row for read, takes_seed in reads for row in (read(**seed) if takes_seed else read()))
+  return change(rows, seed["seed"] + 1) if noisy else change(rows)
 
 
 def _shards_of_all(parts: Sequence[tuple[Source, Any]], split: str) -> list[Shard]:

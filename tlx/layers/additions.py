@@ -5,7 +5,7 @@
 | In place of a `kernel` | `project(x, dtype)`, and `dense()` if one matrix can do the same |
 | Within `attention`, `cross_attention` or `mlp` | `adjust(x, y, dtype)`: a new output y for x |
 | As an attention's `prefix` | `offer(x)`: keys [P, D], values [P, D] and a gate [B, L, 1] |
-| As a stack's `prompt` | To be an array [P, D], or have a length and `choose(mean states)` |
+| As a stack's `prompt` | To be an array [P, D], or have a length and `for_queries(mean states)` |
 """
 
 from collections.abc import Callable
@@ -63,8 +63,8 @@ def prompted(
   order_BM = jnp.argsort(jnp.hstack([starts_BS.repeat(size, axis=1), columns_BL]), stable=True)
   # An example with no slot must not pass for one that was prompted.
   x_BLD += jnp.where(segments_BL > slots, jnp.nan, 0)[..., None]
-  if hasattr(prompt, "choose"):
-    copies_BMD = jax.lax.collapse(prompt.choose(means(read(), numbers_BS, segments_BL)), 1, 3)
+  if hasattr(prompt, "for_queries"):
+    copies_BMD = jax.lax.collapse(prompt.for_queries(means(read(), numbers_BS, segments_BL)), 1, 3)
   else:
     copies_BMD = jnp.tile(prompt, (rows, slots, 1))
   x_BMD = jnp.hstack([copies_BMD, x_BLD])

@@ -16,6 +16,7 @@ from tlx.core.errors import UserError
 from tlx.core.fingerprints import describe, digest
 from tlx.core.precision import resolve_dtype
 from tlx.core.ragged import Ragged
+from tlx.core.shares import stretch
 from tlx.core.types import Batch, Context, LossOutput, Mean, Params
 from tlx.data import Labelled
 from tlx.data.labelled import Pool, array_pools, make_batch
@@ -70,11 +71,8 @@ class ArrayJob(Job):
     self.assemble(readout if run.frozen_features else self.blueprint.tuned)
 
   def batch(self, step: int, rows: np.ndarray | None = None) -> Batch:
-    epochs, places = np.divmod(step * self.rows + np.arange(self.rows), len(self.pool.labels))
-    indices = np.concatenate(
-      [self._order(each)[places[epochs == each]] for each in np.unique(epochs)]
-    )
-    return self.batch_of(indices, rows)
+    start, size = step * self.rows, len(self.pool.labels)
+    return self.batch_of(stretch(self._order, size, start, start + self.rows), rows)
 
   def batch_of(self, indices: np.ndarray, rows: np.ndarray | None = None) -> Batch:
     rows = np.arange(len(indices)) if rows is None else rows

@@ -50,14 +50,12 @@ class ContinualJob(Job):
     if course.head and self.metric != "accuracy":
       raise UserError("A sequence's classifier is scored by its accuracy. Drop the metric.")
     self.strategies = _by_name(run.continual or (), course)
-    self._is_joint = "joint" in self.strategies
-    self.problem = self._problem()
-
-    steps = [course.steps(task) for task in range(len(self.names))]
     strategies = list(self.strategies.values())
+    self._has_own_weights = any(isinstance(each, continual.OwnWeights) for each in strategies)
     self.stream = Stream(
-      course.classes, steps, run.batch_size, strategies, run.seed, course.shuffle
+      course.classes, course.steps_for, run.batch_size, strategies, run.seed, course.shuffle
     )
+    self.problem = self._problem()
     self.steps = self.stream.starts[-1]
     self.rows = course.plan(
       lambda task: [self.stream.examples(task, step) for step in range(_PLANNING_STEPS)]
@@ -145,7 +143,7 @@ class ContinualJob(Job):
 
   def share_of_rate(self, step: jax.Array) -> jax.Array:
     """Each task has the whole schedule."""
-    if self._is_joint:
+    if self.stream.is_joint:
       return super().share_of_rate(step)
     starts = self.stream.starts
     own = [self.run.schedule(step - a, b - a) for a, b in itertools.pairwise(starts)]
@@ -175,20 +173,15 @@ class ContinualJob(Job):
   def task_files(self, params: Params) -> Iterator[TaskFile]:
     base, head = super().record()["base"], self.course.head
     for task, name in enumerate(self.names if self._has_model_for_each else ()):
-      own, blueprint, usage = (
-        self._in_use(params, task, len(self.names)),
-        self.blueprint,
-        self.usage,
-      )
+      own = self._in_use(params, task, len(self.names))
+      blueprint, usage = self.blueprint, self.course.usage_for(task)
       if head and self.problem.classes_TC is not None:
         columns = np.flatnonzero(self.problem.classes_TC[task])
         own |= {head: jax.tree.map(lambda x, at=columns: x[..., at], own[head])}
         labels = tuple(self.course.labels[at].removeprefix(f"{name}/") for at in columns.tolist())
-        blueprint, usage = (
-          blueprint.with_outputs(len(labels)),
-          dataclasses.replace(usage, labels=labels),
-        )
-      kept = blueprint.tuned if base or "ownweights" in self.strategies else [f"{head}/*"]
+        blueprint = blueprint.with_outputs(len(labels))
+        usage = dataclasses.replace(usage, labels=labels)
+      kept = blueprint.tuned if base or self._has_own_weights else [f"{head}/*"]
       record = make_record(blueprint, usage, self.weights_from, base)
       yield TaskFile(name, record, selectors.split(own, kept)[0])
 
@@ -205,7 +198,7 @@ class ContinualJob(Job):
 
   @property
   def _has_model_for_each(self) -> bool:
-    return self.problem.is_told or "ownweights" in self.strategies
+    return self.problem.is_told or self._has_own_weights
 
   def _problem(self) -> Problem:
     course, tasks = self.course, len(self.names)
@@ -225,7 +218,7 @@ class ContinualJob(Job):
     return dataclasses.replace(
       problem,
       classes_TC=classes_TC,
-      seen_TC=seen_TC[[-1] * tasks] if self._is_joint else seen_TC,
+      seen_TC=seen_TC[[-1] * tasks] if self.stream.is_joint else seen_TC,
       is_told=course.setting == "task",
       width=jax.eval_shape(course.outputs, *shapes).features.shape[-1],
     )
@@ -244,10 +237,10 @@ class ContinualJob(Job):
     (frozen, own), trainable = own_apart(state.frozen), state.trainable
     key = jax.random.fold_in(jax.random.key(self.run.seed), own["done"])
     context, after = Context(key, state.step, frozen), {}
-    # Last, what replaces the weights that the others look at.
-    for name in sorted(self.strategies, key=lambda name: name == "ownweights"):
-      lesson = Lesson(self.problem, trainable, samples.get(name, {}), context, own["done"])
-      after[name], trainable = self.strategies[name].after_task(lesson, own.get(name, {}))
+    for name, strategy in self.strategies.items():
+      lesson = Lesson(self.problem, state.trainable, samples.get(name, {}), context, own["done"])
+      after[name], replaced = strategy.after_task(lesson, own.get(name, {}))
+      trainable = trainable if replaced is state.trainable else replaced
     after |= {"done": own["done"] + 1, "scores": own["scores"].at[own["done"] + 1].set(scores)}
     return with_own(state._replace(trainable=trainable), after)
 
@@ -261,18 +254,18 @@ class ContinualJob(Job):
           raise UserError(f"{name} reports no {self.metric!r}. {suggest(self.metric, results)}")
         scores.append(results[self.metric])
       else:
-        scores.append(
-          self._accuracy(own, params[CONTINUAL], task, self.choices(task, done, has_begun))
-        )
+        # Untrained, it has the choices that it will have just before the task comes.
+        choices = self.choices(task, done if has_begun else max(task - 1, 0))
+        scores.append(self._accuracy(own, params[CONTINUAL], task, choices))
     return np.array(scores)
 
-  def choices(self, task: int, done: int, has_begun: bool = True) -> np.ndarray:
+  def choices(self, task: int, done: int) -> np.ndarray:
     """The classes that an answer may be. Only the setting "task" lets `task` decide them."""
     problem = self.problem
     assert problem.classes_TC is not None and problem.seen_TC is not None
     if problem.is_told:
       return problem.classes_TC[task]
-    return problem.seen_TC[done] & (has_begun or self.course.setting == "domain")
+    return problem.seen_TC[done]
 
   def _accuracy(self, params: Params, own: Params, task: int, allowed_C: np.ndarray) -> float:
     if not (allowed_C & self.problem.classes_TC[task]).any():  # type: ignore[index]
@@ -303,9 +296,9 @@ class ContinualJob(Job):
 
 
 def _name(strategy: Strategy) -> str:
-  """A subclass of one that a run treats specially goes by that one's name."""
-  special = (continual.Joint, continual.KeyValueMemory, continual.OwnWeights)
-  return next((k for k in special if isinstance(strategy, k)), type(strategy)).__name__.lower()
+  """Under which its state is saved. A loaded model looks for its memory by one name."""
+  is_memory = isinstance(strategy, continual.KeyValueMemory)
+  return MEMORY if is_memory else type(strategy).__name__.lower()
 
 
 def _by_name(given: Strategy | Sequence[Strategy], course: Course) -> dict[str, Strategy]:
@@ -330,6 +323,10 @@ def _by_name(given: Strategy | Sequence[Strategy], course: Course) -> dict[str, 
     ]
     if len(rivals) > 1:
       raise UserError(f"{listing(rivals)} do the same job in different ways. Keep one.")
-  if "joint" in strategies and len(strategies) > 1:
+  if MEMORY in strategies and (readers := [type(e).__name__ for e in every if e.reads_logits]):
+    raise UserError(
+      f"{listing(readers)} reads the classifier that KeyValueMemory replaces. Drop one."
+    )
+  if len(every) > 1 and any(isinstance(each, continual.Joint) for each in every):
     raise UserError("Joint is a bound with no earlier tasks to protect. Give it alone.")
   return strategies

@@ -28,6 +28,7 @@ from tlx.evaluation.episodes import DEFAULT_EPISODES
 from tlx.evaluation.evaluators import sample
 from tlx.layers import segments
 from tlx.meta.base import READOUT
+from tlx.models import Usage
 from tlx.models.backbones import Backbone
 from tlx.models.model import Origin, build_network
 from tlx.runs import posing
@@ -66,8 +67,11 @@ class Course(abc.ABC):
   def shuffle(self, examples: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     return rng.permutation(examples)
 
-  def steps(self, task: int) -> int:
-    return self.job.steps_for(len(self.classes[task]))
+  def steps_for(self, examples: float) -> int:
+    return self.job.steps_for(examples)
+
+  def usage_for(self, task: int) -> Usage:
+    return self.job.usage
 
   def outputs(self, params: Params, batch: Batch, context: Context, exact: bool = False) -> Outputs:
     raise NotImplementedError
@@ -197,8 +201,11 @@ class TextCourse(Course):
       raise UserError("A sequence's classifier has its own loss. Drop Run.loss.")
     if len({task.template.prefix for task in self._tasks}) > 1:
       raise UserError("The tasks share a classifier, so they must share a prefix. Drop theirs.")
+    if self.setting != "task" and len({len(t.template.fields) or 1 for t in self._tasks}) > 1:
+      raise UserError("These tasks differ in their number of inputs. Use the setting 'task'.")
     self._tasks = [self._with_own_labels(task) for task in self._tasks]
-    whole = dataclasses.replace(views.joined(self._tasks), metrics=(), grouped=False)
+    alike = [dataclasses.replace(task, template=self._tasks[0].template) for task in self._tasks]
+    whole = dataclasses.replace(views.joined(alike), metrics=(), grouped=False)
     self.job = TextJob(dataclasses.replace(run, data=whole, head="classify"), mesh, origin)
     self._splits = list(self.job.batches.splits.values())
     stored = iter(self._splits[0].stored)
@@ -232,6 +239,10 @@ class TextCourse(Course):
       self._packers.append(Packer.plan(batches, rows=rows, row_multiple=self.job.microbatches))
       rows = self._packers[0].rows
     return self._packers[0].rows
+
+  def usage_for(self, task: int) -> Usage:
+    template = self.job.usage.template and self._tasks[task].template
+    return dataclasses.replace(self.job.usage, template=template)
 
   def shuffle(self, examples: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     return examples[balanced_order(self._lengths[examples], rng)]
@@ -323,7 +334,7 @@ class EpisodeCourse(Course):
     self.classes = [np.zeros(_EPISODES_A_TASK, int)] * len(specs)
     self.metric = "loss" if job.sampler.spec.kind == VALUES else "accuracy"
 
-  def steps(self, task: int) -> int:
+  def steps_for(self, examples: float) -> int:
     return self.job.steps
 
   def batch(self, examples: np.ndarray, rng: Any, task: int, rows: np.ndarray | None) -> Batch:

@@ -18,7 +18,7 @@ from tlx.models import Tokenizer
 from tlx.runs.adapters import ADAPTER, TaskFile, write_adapter
 from tlx.runs.identity import differences
 from tlx.runs.locks import LOCK, locked
-from tlx.runs.saved import TASKS, Saved
+from tlx.runs.saved import Saved, task_file
 from tlx.training.checkpoints import Checkpoints, check_format
 
 _log = logging.getLogger(__name__)
@@ -94,7 +94,8 @@ class RunFolder:
   def resume(self, config: str | None, is_extended: bool) -> None:
     """Saves the configuration, and drops what further steps will make wrong."""
     if hosts.is_leader():
-      for outdated in (RESULTS, ADAPTER, TASKS) if is_extended else ():
+      tasks = map(task_file, (self.record() or {}).get("tasks", ()))
+      for outdated in (RESULTS, ADAPTER, *tasks) if is_extended else ():
         paths.remove(self.path / outdated)
       if config:
         paths.write_atomically(self.path / "config.gin", config)
@@ -127,7 +128,7 @@ class RunFolder:
     """Writes each task's file, or the adapter if the base is frozen, and then the results."""
     record = hosts.on_leader("folder", self.record) or {}
     del record["identity"]
-    files = {f"{TASKS}/{name}.safetensors": (own, tensors) for name, own, tensors in tasks}
+    files = {task_file(name): (own, tensors) for name, own, tensors in tasks}
     if files:
       checkpoints = self.checkpoints()
       run = {"run": digest(checkpoints.checksums(checkpoints.step_for_use()))}

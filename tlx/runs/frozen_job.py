@@ -22,5 +22,5 @@ class FrozenJob(TextJob):
     fitted = self.run.frozen_features(head, features, examples.targets, self.run.seed)
     return self.with_fitted(state, "classifier", fitted)
 
-  def steps_for(self, examples: int) -> int:
+  def steps_for(self, examples: float) -> int:
     return 0

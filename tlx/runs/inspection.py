@@ -62,7 +62,7 @@ class Inspection:
 
 
 @dataclass(frozen=True, repr=False)
-class EpisodeInspection:
+class ShapeInspection:
   weights: str
   parameters: dict[str, int]
   trained_parameters: int
@@ -78,7 +78,7 @@ class EpisodeInspection:
     return "\n".join([*_heading(self, self.unit), what, *shapes, *self.samples])
 
 
-def _heading(facts: Inspection | EpisodeInspection, unit: str) -> list[str]:
+def _heading(facts: Inspection | ShapeInspection, unit: str) -> list[str]:
   parts = ", ".join(f"{name} {count:,}" for name, count in facts.parameters.items())
   return [
     f"Weights: {facts.weights}",
@@ -87,7 +87,7 @@ def _heading(facts: Inspection | EpisodeInspection, unit: str) -> list[str]:
   ]
 
 
-def inspect(job: Job, examples: int = 2) -> Inspection | EpisodeInspection:
+def inspect(job: Job, examples: int = 2) -> Inspection | ShapeInspection:
   common = (
     job.weights_from,
     {name: job.blueprint.count(part) for name, part in job.abstract_params.items()},
@@ -102,7 +102,7 @@ def inspect(job: Job, examples: int = 2) -> Inspection | EpisodeInspection:
   order = _order(job) if isinstance(job, ContinualJob) else []
   if not job.run.method:
     shapes = {name: array.shape for name, array in job.batch(0).items()}
-    return EpisodeInspection(*common, shapes, order, "examples")
+    return ShapeInspection(*common, shapes, order, "examples")
   episode = {path: leaf[0] for path, leaf in selectors.flatten(dict(job.batch(0))).items()}
   samples = order
   for side in ("support", "query") if job.tokenizer else ():
@@ -110,7 +110,7 @@ def inspect(job: Job, examples: int = 2) -> Inspection | EpisodeInspection:
     rows = [row[real > 0] for row, real in zip(tokens[:examples], segments, strict=False)]
     texts = cast(Tokenizer, job.tokenizer).decode(rows, special_tokens=True)
     samples += [f"[{side}] {text}" for text in texts]
-  return EpisodeInspection(*common, {path: leaf.shape for path, leaf in episode.items()}, samples)
+  return ShapeInspection(*common, {path: leaf.shape for path, leaf in episode.items()}, samples)
 
 
 def _order(job: ContinualJob) -> list[str]:

@@ -132,7 +132,7 @@ class Job(abc.ABC):
   def write_reports(self, out: Path, params: Params) -> None:
     return
 
-  def steps_for(self, examples: int) -> int:
+  def steps_for(self, examples: float) -> int:
     epoch = examples / self.run.batch_size
     if self.run.steps or self.run.epochs:
       return self.run.steps or math.ceil((self.run.epochs or 0) * epoch)

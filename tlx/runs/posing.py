@@ -194,7 +194,7 @@ def _fitted(task: Task, kind: str, length: int) -> Format:
 
 def _can_keep(origin: Origin, head: Head, labels: Sequence[str] | None) -> bool:
   """Whether the model's own head answers the same question."""
-  own = origin.architecture.head
+  own = None if "classifier/kernel" in origin.new else origin.architecture.head
   if own is None or (own.kind, own.outputs, own.linear) != (head.kind, head.outputs, head.linear):
     return False
   if head.kind == "regress":

@@ -127,9 +127,8 @@ class Run:
     self._refuse_settings_of_other_kinds()
     if self.trainable is not None and not self.trainable:
       raise UserError("trainable selects nothing. Give at least one pattern.")
-    if (
-      self.tuner and not self.trainable and (self.from_scratch or self.architecture or self.network)
-    ):
+    is_random = self.from_scratch or self.architecture or (self.network and self.model == Run.model)
+    if self.tuner and not self.trainable and is_random:
       raise UserError(
         "A tuner freezes the model, whose weights here are random. Use --tuning full."
       )

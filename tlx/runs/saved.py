@@ -49,6 +49,10 @@ def make_record(
   return record | {"usage": dataclasses.asdict(usage)}
 
 
+def task_file(name: str) -> str:
+  return f"{TASKS}/{name}.safetensors"
+
+
 def with_memory(params: Params, memory: Params) -> Params:
   """With a classifier that answers from a key-value memory."""
   part = READOUT if READOUT in params else "classifier"
@@ -80,7 +84,7 @@ class Saved:
 
   def require_one_model(self) -> None:
     if tasks := self.record.get("tasks"):
-      files = listing(f"{TASKS}/{name}.safetensors" for name in tasks)
+      files = listing(map(task_file, tasks))
       raise UserError(f"{self.name} has a model for each task. Give one of its files: {files}.")
 
   def array_model(self, mesh: Mesh, execution: Execution) -> ArrayModel:
@@ -118,6 +122,8 @@ class Saved:
     origin = Origin(
       self.name, architecture, self.tokenizer, self.read, self.fingerprint, self.usage
     )
+    if "memory" in self.record:  # which answered in the classifier's place
+      origin = dataclasses.replace(origin, new=("classifier/kernel",))
     if not tuner:
       return origin
     merged = jax.eval_shape(blueprint.merged, blueprint.shapes(meshes.imagined()))

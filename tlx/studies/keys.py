@@ -4,6 +4,7 @@ Files count by their contents, not by where they lie.
 """
 
 import dataclasses
+import functools
 import os
 import re
 from pathlib import Path
@@ -11,7 +12,7 @@ from typing import Any
 
 from tlx.core import paths
 from tlx.core.fingerprints import describe, describe_files, digest
-from tlx.data import Mixture, Task, TaskSequence, tested
+from tlx.data import Mixture, Task, TaskSequence
 from tlx.runs import Run
 from tlx.runs.identity import EVALUATION, fixed_settings
 
@@ -36,27 +37,27 @@ def label_of(run: Run) -> str:
   ]
 
 
-def _with_files(data: Any, reads_data: bool) -> Any:
+def _with_files(data: Any, reads_data: bool, scored: str = "validation") -> Any:
+  scored = data.split if isinstance(data, TaskSequence) else scored
+  inner = functools.partial(_with_files, reads_data=reads_data, scored=scored)
   if isinstance(data, Task):
-    return _with_shards(data) if reads_data else data
+    return _with_shards(data, scored) if reads_data else data
   if isinstance(data, Mixture):
-    return [[_with_files(task, reads_data) for task in data.tasks], data.rates]
-  if isinstance(data, TaskSequence) and data.split == "test" and isinstance(data.first, Task):
-    data = dataclasses.replace(data, tasks={name: tested(own) for name, own in data.named.items()})
+    return [inner(data.tasks), data.rates]
   if isinstance(data, list | tuple):
-    return [_with_files(part, reads_data) for part in data]
+    return list(map(inner, data))
   if isinstance(data, dict):  # in order, which a sequence's result depends on
-    return [[name, _with_files(part, reads_data)] for name, part in data.items()]
-  if dataclasses.is_dataclass(data):  # episodes, and what they draw on
+    return [[name, inner(part)] for name, part in data.items()]
+  if dataclasses.is_dataclass(data):  # episodes or a sequence, and what they draw on
     parts = {field.name: getattr(data, field.name) for field in dataclasses.fields(data)}
-    return [type(data), {name: _with_files(part, reads_data) for name, part in parts.items()}]
+    return [type(data), {name: inner(part) for name, part in parts.items()}]
   return data.__wrapped__ if hasattr(data, "cache_info") else data  # a cache hides its function
 
 
-def _with_shards(data: Task) -> dict[str, Any]:
+def _with_shards(data: Task, scored: str) -> dict[str, Any]:
   shards = [
     [dataclasses.replace(shard, files=()), describe_files(shard.files)]
-    for split in ("train", "validation")
+    for split in ("train", scored)
     for shard in data.source(split)
   ]
   return vars(data) | {"source": shards}

@@ -31,7 +31,7 @@ class _Pool(struct.PyTreeNode):
       jnp.matmul(queries_BSD, unit(self.keys_ND).T, precision="highest"), self.top
     )
 
-  def choose(self, queries_BSD: jax.Array) -> jax.Array:
+  def for_queries(self, queries_BSD: jax.Array) -> jax.Array:
     return jax.lax.collapse(self.prompts_NPD[self.nearest(queries_BSD)[1]], 2, 4)
 
 
