@@ -144,8 +144,8 @@ def _writer(model: Usable, shard_bytes: int, **loading: Any) -> Callable[[Path],
   require_single(model, "be exported")
   if added := unmergeable(model.params):
     raise UserError(
-      f"transformers has no place for what this model's tuner or memory added: {listing(added, 2)}. Use the "
-      "run in tlx, or share its adapter.safetensors."
+      f"transformers has no place for what a tuner or a memory added: {listing(added, 2)}. "
+      "Use the run in tlx, or share its adapter.safetensors."
     )
   if getattr(model.architecture, "pad_id", model.tokenizer.pad_id) != model.tokenizer.pad_id:
     raise UserError(
