@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import tlx
-from tests.families import tiny_model, tokenizer_for
+from tests.families import one_layer, tiny_model, tokenizer_for
 from tests.helpers import ROOT, TINY, random_model, sentiment_rows, write_csv
 
 os.environ["NO_GCE_CHECK"] = "true"
@@ -49,6 +49,18 @@ def tokenizer(_own_cache):
 def folder_of(_own_cache, tmp_path_factory):
   """A Hugging Face folder with the tiny model of a family."""
   return functools.cache(lambda name: tlx.export(tiny_model(name), tmp_path_factory.mktemp(name)))
+
+
+@pytest.fixture(scope="session")
+def shallow(_own_cache, tmp_path_factory):
+  """The same with one layer in each stack, which compiles sooner."""
+
+  @functools.cache
+  def folder(name):
+    model = random_model(one_layer(name), tokenizer_for(name))
+    return tlx.export(model, tmp_path_factory.mktemp(name))
+
+  return folder
 
 
 @pytest.fixture(scope="session")

@@ -172,11 +172,11 @@ def tables(tmp_path):
   return [task("moods", ["good", "bad"]), task("answers", ["yes", "no"])]
 
 
-def test_one_adapter_a_task_forgets_nothing(folder_of, tables, tmp_path):
+def test_one_adapter_a_task_forgets_nothing(shallow, tables, tmp_path):
   rows = [(n, word, word) for n in range(12) for word in ("yes", "no")]
   pairs = write_csv(tmp_path / "pairs.csv", [("a", "b", "label"), *rows])
   tables[1] = data.table_task(pairs, ["a", "b"], "label", pairs, name="pairs")
-  run = Run(data.TaskSequence(tables, "task"), str(folder_of("bert")), tuner=tuning.LoRA(2))
+  run = Run(data.TaskSequence(tables, "task"), str(shallow("bert")), tuner=tuning.LoRA(2))
   result = tlx.train(
     run,
     tmp_path / "run",
@@ -200,17 +200,17 @@ def test_one_adapter_a_task_forgets_nothing(folder_of, tables, tmp_path):
   ],
   ids=["l2p", "memory"],
 )
-def test_a_text_classifier_is_scored_as_its_adapter_answers(settings, folder_of, tables, tmp_path):
-  run = Run(data.TaskSequence(tables), str(folder_of("distilbert")), steps=6, batch_size=8)
+def test_a_text_classifier_is_scored_as_its_adapter_answers(settings, shallow, tables, tmp_path):
+  run = Run(data.TaskSequence(tables), str(shallow("distilbert")), steps=6, batch_size=8)
   result = tlx.train(run, tmp_path / "run", mean_pooled=True, **settings)
   found = tlx.eval(result.folder / "adapter.safetensors", task=data.joined(tables))
   assert found["accuracy"] == pytest.approx(result.metrics["accuracy"])
 
 
 @pytest.mark.slow
-def test_tasks_whose_answers_are_written(tiny_folder, tables, tmp_path):
+def test_tasks_whose_answers_are_written(shallow, tables, tmp_path):
   strategies = [continual.EWC(examples=4), continual.LwF(), continual.Rehearsal(4)]
-  run = Run(data.TaskSequence(tables, metric="loss"), str(tiny_folder), head="generate", steps=3)
+  run = Run(data.TaskSequence(tables, metric="loss"), str(shallow("t5")), head="generate", steps=3)
   result = tlx.train(run, tmp_path / "run", continual=strategies, batch_size=4)
   assert logged_rows(result)[-1]["ewc"] > 0 and logged_rows(result)[-1]["lwf"] > 0
   assert tlx.eval(result, task=tables[0])["loss"] == pytest.approx(
@@ -221,9 +221,10 @@ def test_tasks_whose_answers_are_written(tiny_folder, tables, tmp_path):
 
 
 @pytest.mark.slow
-def test_lora_maml_and_ewc_from_a_gin_file(tiny_folder, data_dir, tmp_path):
-  settings = {"model": str(tiny_folder), "steps": 2, "eval_examples": 2, "log_every": 1}
-  smaller = ["EWC.examples = 2", "InnerLoop.steps = 1"]
+def test_lora_maml_and_ewc_from_a_gin_file(shallow, data_dir, tmp_path):
+  settings = {"model": str(shallow("t5")), "steps": 2, "eval_examples": 2, "log_every": 1}
+  smaller = ["EWC.examples = 2", "InnerLoop.steps = 1", "Run.input_length = 8", "Run.dropout = 0.0"]
+  smaller += ["Run.batch_size = 1", "TaskEpisodes.shots = 1", "TaskEpisodes.queries = 1"]
   result = tlx.train("runs/continual_maml.gin", tmp_path, smaller, **settings)
   assert [row["ewc"] > 0 for row in logged_rows(result)] == [False, False, False, True]
   assert tlx.inspect(tmp_path / "config.gin").steps == 4

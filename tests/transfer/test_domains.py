@@ -31,12 +31,12 @@ def test_a_few_examples_of_each_label(task):
     list(data.few(task, 60).rows("train"))
 
 
-def test_one_head_scores_tasks_that_it_never_trains_on(task, folder_of, tmp_path):
+def test_one_head_scores_tasks_that_it_never_trains_on(task, shallow, tmp_path):
   path = write_csv(
     tmp_path / "other.csv", [("text", "label"), *[("zzz", "NO"), ("qqq", "yes")] * 3]
   )
   other = data.held_out(data.table_task(path, "text", "label", path, name="other"))
-  job = make_job(Run(data.Mixture([other, task]), str(folder_of("bert")), batch_size=16))
+  job = make_job(Run(data.Mixture([other, task]), str(shallow("bert")), batch_size=16))
   texts = [
     text for step in range(8) for text in job.tokenizer.decode(job.batches.examples(step).inputs)
   ]

@@ -81,9 +81,9 @@ def test_translation_lm_masks_both_sides_and_loses_nothing(stem):
   )
 
 
-def test_translation_lm_trains_an_encoder(stem, folder_of, tmp_path):
+def test_translation_lm_trains_an_encoder(stem, shallow, tmp_path):
   task = data.translation_lm(data.parallel("en-xx", stem, stem))
-  run = Run(task, str(folder_of("distilbert")), steps=10, batch_size=8, learning_rate=0.01)
+  run = Run(task, str(shallow("distilbert")), steps=10, batch_size=8, learning_rate=0.01)
   assert tlx.train(run, tmp_path / "run").metrics["loss"] < np.log(320) - 1
 
 
@@ -131,18 +131,20 @@ def test_new_tokens_are_spelt_in_the_old_vocabulary():
   assert sources[new.eos_id].tolist() == [known["[SEP]"]]
 
 
-def test_a_child_keeps_its_parents_weights_under_a_new_vocabulary(stem, tiny_folder, tmp_path):
+def test_a_child_keeps_its_parents_weights_under_a_new_vocabulary(stem, shallow, tmp_path):
   task = data.parallel("xx-en", stem, stem)
   folder = corpora.cached_vocab(task, 296, "bpe", 0)
-  parent = tlx.load(tiny_folder)
-  run = Run(task, str(tiny_folder), vocabulary=folder, frozen=["embedding/*", "decoder/*"], steps=2)
+  parent = tlx.load(shallow("t5"))
+  run = Run(
+    task, str(shallow("t5")), vocabulary=folder, frozen=["embedding/*", "decoder/*"], steps=2
+  )
   child = tlx.load(result := tlx.train(run, tmp_path / "child", batch_size=4, eval_examples=2))
   old, new = (np.asarray(each.params["embedding"]["table"]) for each in (parent, child))
   pieces, letters = child.tokenizer.pieces(), parent.tokenizer.encode(["kino"]).values[:-1]
   assert len(new) == 296 and len(letters) == 5
   np.testing.assert_array_equal(new[pieces["Ġfilm"]], old[parent.tokenizer.pieces()["▁film"]])
   np.testing.assert_allclose(new[pieces["Ġkino"]], old[letters].mean(axis=0), rtol=1e-5, atol=1e-7)
-  before, after = weights(tiny_folder), weights(result)
+  before, after = weights(shallow("t5")), weights(result)
   changed = {path.partition("/")[0] for path in before if before[path] != after[path]}
   assert changed == {"encoder", "embedding"}
 

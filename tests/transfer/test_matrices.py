@@ -34,8 +34,8 @@ def domains(tmp_path):
   }
 
 
-def test_the_command_writes_what_was_trained_on_by_what_was_scored(folder_of, domains, capsys):
-  command = ["transfer", str(folder_of("distilbert")), "--input", "text", "--target", "label"]
+def test_the_command_writes_what_was_trained_on_by_what_was_scored(shallow, domains, capsys):
+  command = ["transfer", str(shallow("distilbert")), "--input", "text", "--target", "label"]
   command += [
     word for file in map(str, domains["train"]) for word in ("--train", file, "--eval", file)
   ]
@@ -62,7 +62,7 @@ def test_the_command_writes_what_was_trained_on_by_what_was_scored(folder_of, do
   ],
   ids=["with", "before", "adapted"],
 )
-def test_each_kind_trains_each_run_once(options, runs, folder_of, domains):
+def test_each_kind_trains_each_run_once(options, runs, shallow, domains):
   options |= domains | {
     "steps": 2,
     "seeds": 1,
@@ -70,7 +70,7 @@ def test_each_kind_trains_each_run_once(options, runs, folder_of, domains):
     "metric": "loss",
     "input_length": 16,
   }
-  options["bindings"], model = [f"Run.batch_size = {options.pop('batch_size')}"], folder_of("gpt2")
+  options["bindings"], model = [f"Run.batch_size = {options.pop('batch_size')}"], shallow("gpt2")
   matrix = tlx.transfer(model, **options)
   assert {path.name for path in (domains["out"] / "runs").iterdir()} == {f"{n}-0" for n in runs}
   cell = ("films", "irony")
@@ -128,7 +128,7 @@ def test_files_are_named_by_what_tells_them_apart():
   assert file_names(["train.csv", "dev.csv"]) == ["task_1", "task_2"]
 
 
-def test_mistakes_come_before_any_folder(tiny_folder, domains):
+def test_mistakes_come_before_any_folder(shallow, domains):
   for changes, message in (
     ({"eval": domains["eval"][:1]}, "Each --train needs an --eval"),
     ({"source": "film"}, "Did you mean 'films'"),
@@ -138,5 +138,5 @@ def test_mistakes_come_before_any_folder(tiny_folder, domains):
     ({"bindings": ["LoRA.rank = 2"]}, "Nothing uses"),
   ):
     with pytest.raises(UserError, match=message):
-      tlx.transfer(tiny_folder, **domains | changes)
+      tlx.transfer(shallow("t5"), **domains | changes)
   assert not domains["out"].exists()

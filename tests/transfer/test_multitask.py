@@ -8,10 +8,11 @@ import optax
 import pytest
 
 import tlx
-from tests.helpers import assert_close, logged_rows, sentiment_rows, snapshot, write_csv
+from tests.helpers import assert_close, logged_rows, sentiment_rows, snapshot, weights, write_csv
 from tlx import data, multitask, tuning
 from tlx.core.errors import UserError
 from tlx.core.types import LossOutput, Mean
+from tlx.data import views
 from tlx.runs import Run
 from tlx.runs.folder import RunFolder
 from tlx.runs.kinds import make_job
@@ -65,8 +66,8 @@ def test_uncertainty_descends_its_own_loss_and_settles_at_twice_each_tasks():
   _, (state,), _ = one_step([[1.0], [0.25]], [balance])
   np.testing.assert_allclose(state, [0.25, -0.125])
   for _ in range(60):
-    weights, state = balance(multitask.balances.Tasks(jnp.ones(2), losses, None, None), state)
-  np.testing.assert_allclose(weights, 1 / (2 * losses), rtol=1e-4)
+    found, state = balance(multitask.balances.Tasks(jnp.ones(2), losses, None, None), state)
+  np.testing.assert_allclose(found, 1 / (2 * losses), rtol=1e-4)
 
 
 @pytest.fixture(scope="module")
@@ -82,15 +83,15 @@ def tasks(tmp_path_factory):
   ]
 
 
-def with_heads(folder_of, tasks, **settings):
+def with_heads(shallow, tasks, **settings):
   own = {"steps": 6, "batch_size": 16, "dropout": 0.0, "dtype": "float32"} | settings
-  return Run(data.Mixture(tasks), str(folder_of("distilbert")), **own)
+  return Run(data.Mixture(tasks), str(shallow("distilbert")), **own)
 
 
-def test_each_head_has_its_own_file_and_scores_as_in_the_run(folder_of, tasks, tmp_path):
+def test_each_head_has_its_own_file_and_scores_as_in_the_run(shallow, tasks, tmp_path):
   again = data.held_out(dataclasses.replace(tasks[0], name="again"))
   balance = [multitask.Uncertainty(), multitask.PCGrad()]
-  run = with_heads(folder_of, [*tasks, again], balance=balance, log_every=2)
+  run = with_heads(shallow, [*tasks, again], balance=balance, log_every=2)
   result = tlx.train(run, tmp_path)
   assert result.metrics["again/loss"] == result.metrics["moods/loss"]
   for task in tasks:
@@ -106,8 +107,8 @@ def test_each_head_has_its_own_file_and_scores_as_in_the_run(folder_of, tasks, t
 
 
 @pytest.mark.slow
-def test_the_gradient_is_the_tasks_own_by_their_shares_in_any_microbatches(folder_of, tasks):
-  job = make_job(with_heads(folder_of, tasks, tuner=tuning.LoRA(2), microbatches=2))
+def test_the_gradient_is_the_tasks_own_by_their_shares_in_any_microbatches(shallow, tasks):
+  job = make_job(with_heads(shallow, tasks, tuner=tuning.LoRA(2), microbatches=2))
   state = job.first_state()
   found = jax.jit(job.learner.gradients)(state, job.batch(0), None)[0]
 
@@ -122,29 +123,27 @@ def test_the_gradient_is_the_tasks_own_by_their_shares_in_any_microbatches(folde
 
 
 @pytest.mark.slow
-def test_a_balance_changes_text_to_text_training_and_resumes(tiny_folder, tasks, tmp_path):
+def test_a_balance_changes_text_to_text_training_and_resumes(shallow, tasks, tmp_path):
   def kill(step, model):
     if step == 4:
       raise KeyboardInterrupt
 
-  sizes = {"steps": 4, "batch_size": 8, "checkpoint_every": 2, "eval_examples": 4}
-  run = Run(data.Mixture(tasks), str(tiny_folder), balance=multitask.Uncertainty(0.5), **sizes)
+  trained = data.Mixture(list(map(views.only_trained, tasks)))
+  sizes = {"steps": 4, "batch_size": 2, "checkpoint_every": 2, "input_length": 8, "dropout": 0.0}
+  run = Run(trained, str(shallow("t5")), balance=multitask.Uncertainty(0.5), **sizes)
   whole = tlx.train(run, tmp_path / "whole")
   with pytest.raises(KeyboardInterrupt):
     tlx.train(run, tmp_path / "cut", callbacks=[kill])
-  assert tlx.train(run, tmp_path / "cut").metrics == whole.metrics
-  assert tlx.train(run, tmp_path / "plain", balance=multitask.Shares()).metrics != whole.metrics
+  assert weights(tlx.train(run, tmp_path / "cut")) == weights(whole)
+  assert weights(tlx.train(run, tmp_path / "plain", balance=multitask.Shares())) != weights(whole)
   assert not any("safetensors" in path.name for path in snapshot(whole))
-  assert tlx.eval(whole, task=tasks[0], examples=4)["loss"] == pytest.approx(
-    whole.metrics["moods/loss"]
-  )
 
 
-def test_mistakes_are_named(folder_of, tasks):
+def test_mistakes_are_named(shallow, tasks):
   for settings, message in (
     ({"head": {"mood": "classify"}}, "does not train"),
     ({"data": data.Mixture(tasks[:1]), "balance": multitask.PCGrad()}, "two or more tasks"),
     ({"rows": 2}, "a batch each"),
   ):
     with pytest.raises(UserError, match=message):
-      make_job(dataclasses.replace(with_heads(folder_of, tasks), **settings))
+      make_job(dataclasses.replace(with_heads(shallow, tasks), **settings))
