@@ -172,6 +172,7 @@ def tables(tmp_path):
   return [task("moods", ["good", "bad"]), task("answers", ["yes", "no"])]
 
 
+@pytest.mark.slow
 def test_one_adapter_a_task_forgets_nothing(shallow, tables, tmp_path):
   rows = [(n, word, word) for n in range(12) for word in ("yes", "no")]
   pairs = write_csv(tmp_path / "pairs.csv", [("a", "b", "label"), *rows])

@@ -81,6 +81,7 @@ def test_translation_lm_masks_both_sides_and_loses_nothing(stem):
   )
 
 
+@pytest.mark.slow
 def test_translation_lm_trains_an_encoder(stem, shallow, tmp_path):
   task = data.translation_lm(data.parallel("en-xx", stem, stem))
   run = Run(task, str(shallow("distilbert")), steps=10, batch_size=8, learning_rate=0.01)
@@ -131,6 +132,7 @@ def test_new_tokens_are_spelt_in_the_old_vocabulary():
   assert sources[new.eos_id].tolist() == [known["[SEP]"]]
 
 
+@pytest.mark.slow
 def test_a_child_keeps_its_parents_weights_under_a_new_vocabulary(stem, shallow, tmp_path):
   task = data.parallel("xx-en", stem, stem)
   folder = corpora.cached_vocab(task, 296, "bpe", 0)

@@ -34,6 +34,7 @@ def domains(tmp_path):
   }
 
 
+@pytest.mark.slow
 def test_the_command_writes_what_was_trained_on_by_what_was_scored(shallow, domains, capsys):
   command = ["transfer", str(shallow("distilbert")), "--input", "text", "--target", "label"]
   command += [

@@ -28,7 +28,7 @@ from tlx.runs.blueprint import Blueprint
 from tlx.training import GradientLearner
 
 MERGING = ("head", "top", "lora", "qlora")
-NOT_THE_IDENTITY = ("qlora", "prefix", "prompt", "p_tuning", "mam", "unipelt")
+NOT_THE_IDENTITY = ("qlora", "prefix", "prompt", "p_tuning", "prompt_pool", "mam", "unipelt")
 
 
 def cases(wanted=lambda family: True):
@@ -112,9 +112,9 @@ def test_a_packed_step_has_the_unpacked_logits_and_moves_only_what_trains(family
   gradients = state.optimizer[0].mu
   assert jax.tree.structure(gradients) == jax.tree.structure(tuned)
   assert selectors.count(state.optimizer) == 2 * selectors.count(tuned) + 1
-  assert all(
-    np.any(leaf) for path, leaf in selectors.flatten(gradients).items() if "key/" not in path
-  )
+  moved = {path for path, leaf in selectors.flatten(gradients).items() if np.any(leaf)}
+  still = {path for path in selectors.flatten(tuned) if path not in moved and "key/" not in path}
+  assert still == ({"encoder/prompt/keys"} if name == "prompt_pool" else set())  # by its own loss
 
   rows, columns = np.nonzero(batch["target_segments"])
   order = np.argsort(

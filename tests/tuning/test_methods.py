@@ -44,6 +44,7 @@ COUNTS = {
   "compacter": 2 * MLPS * 3 * (D + 8) + 4**3 + NORMS,
   "prefix": ATTENTIONS * 2 * LENGTH * D,
   "prompt": LENGTH * D,
+  "prompt_pool": 4 * (LENGTH // 2 + 1) * D,
   "p_tuning": LENGTH * D + 2 * LSTM + (12 + 1) * 6 + (6 + 1) * D,
   "mam": LENGTH * D + (D + 1) * 6 + ATTENTIONS * 2 * 6 * D + MLPS * bottleneck(4),
   "unipelt": ATTENTIONS * (2 * 2 * 2 * D + 2 * LENGTH * D + 3 * (D + 1))
@@ -141,6 +142,26 @@ def test_a_prompt_of_tokens_embeddings_is_those_tokens_before_the_input(family):
 
   expected = logits(model.params, np.hstack([words, inputs]))
   assert_close(logits(selectors.merge(model.params, prompt), inputs), expected)
+
+
+def test_a_pool_gives_an_input_its_nearest_prompts_and_draws_their_keys_to_it():
+  blueprint, params, model = started("t5", "prompt_pool")
+  ones, weights = np.ones((1, 3), int), blueprint.weights(params)
+  batch = {"inputs": np.array([[5, 6, 7]]), "targets": ones}
+  batch |= {"input_segments": ones, "target_segments": ones}
+  read = jax.jit(lambda params: model.network.run("read", params, batch["inputs"], ones))
+  query, pool = read(plain_model("t5").params)[0].mean(axis=0), weights["encoder"]["prompt"]
+  cosines = pool.keys_ND @ query / np.linalg.norm(query) / np.linalg.norm(pool.keys_ND, axis=1)
+  nearest = np.argsort(-cosines)[:2]
+  chosen = weights["encoder"] | {"prompt": np.concatenate(pool.prompts_NPD[nearest])}
+  assert_close(read(weights), read(weights | {"encoder": chosen}))
+
+  def cost(params):
+    return blueprint.tuner.added_loss(model.network, blueprint.weights(params), batch)[0, 0]
+
+  value, slopes = jax.jit(jax.value_and_grad(cost))(params)
+  assert value == pytest.approx(0.5 * (2 - cosines[nearest].sum()), rel=1e-4)
+  assert set(np.flatnonzero(slopes["encoder"]["prompt"]["keys"].any(axis=1))) == set(nearest)
 
 
 def test_a_prompt_starts_as_embeddings_and_takes_none_of_the_models_positions():
