@@ -160,7 +160,7 @@ def test_a_pool_gives_an_input_its_nearest_prompts_and_draws_their_keys_to_it():
     return blueprint.tuner.added_loss(model.network, blueprint.weights(params), batch)[0, 0]
 
   value, slopes = jax.jit(jax.value_and_grad(cost))(params)
-  assert value == pytest.approx(0.5 * (2 - cosines[nearest].sum()), rel=1e-4)
+  assert_close(value, 0.5 * (2 - cosines[nearest].sum()))
   assert set(np.flatnonzero(slopes["encoder"]["prompt"]["keys"].any(axis=1))) == set(nearest)
 
 
