@@ -16,7 +16,7 @@ def options_for(study, data, out):
   banking77 = {"train": data / "banking77/train.csv", "eval": data / "banking77/test.csv"}
   banking77 |= {"input": "text", "target": "category"}
   if study == "long":
-    return banking77 | {"tuning": ["lora", "adapter", "full"], "steps": 1000}
+    return banking77 | {"tuning": ["lora", "adapter", "full"], "steps": 1000, "seeds": 1}
   if study == "every":
     split = runpy.run_path(Path(__file__).parents[1] / "finetune_defaults/run.py")[
       "split_banking77"
