@@ -224,7 +224,12 @@ def test_tasks_whose_answers_are_written(shallow, tables, tmp_path):
 @pytest.mark.slow
 def test_lora_maml_and_ewc_from_a_gin_file(shallow, data_dir, tmp_path):
   settings = {"model": str(shallow("t5")), "steps": 2, "eval_examples": 2, "log_every": 1}
-  smaller = ["EWC.examples = 2", "InnerLoop.steps = 1", "Run.input_length = 8", "Run.dropout = 0.0"]
+  smaller = [
+    "EWC.examples = 2",
+    "InnerLoop.steps = 1",
+    "Run.input_length = 24",
+    "Run.dropout = 0.0",
+  ]
   smaller += ["Run.batch_size = 1", "TaskEpisodes.shots = 1", "TaskEpisodes.queries = 1"]
   result = tlx.train("runs/continual_maml.gin", tmp_path, smaller, **settings)
   assert [row["ewc"] > 0 for row in logged_rows(result)] == [False, False, False, True]

@@ -54,7 +54,9 @@ def adapter_file(base, head, targets, trainable, folder):
   tuned = moved(selectors.split(blueprint.complete(own, jax.random.key(0)), blueprint.tuned)[0])
   named = {"name": str(base), "fingerprint": digest(origin.fingerprint())}
   folder.mkdir()
-  adapters.write_adapter(folder, saved.make_record(blueprint, origin.usage, "", named), tuned)
+  adapters.write_adapter(
+    folder / adapters.ADAPTER, saved.make_record(blueprint, origin.usage, "", named), tuned
+  )
   return folder / adapters.ADAPTER
 
 

@@ -173,7 +173,9 @@ def test_its_adapter_file_gives_the_same_logits_in_a_fresh_process_on_a_mesh(tmp
       tlx.export(plain_model(family), base)
     named = {"name": str(base), "fingerprint": digest(opening.open_model(str(base)).fingerprint())}
     (folder := tmp_path / f"{family}-{name}").mkdir()
-    adapters.write_adapter(folder, saved.make_record(blueprint, model.usage, "", named), tuned)
+    adapters.write_adapter(
+      folder / adapters.ADAPTER, saved.make_record(blueprint, model.usage, "", named), tuned
+    )
     expected[folder / adapters.ADAPTER] = logits(family, name, selectors.merge(tuned, frozen))
   python("-c", ELSEWHERE, *expected, JAX_NUM_CPU_DEVICES="4")
   for path, own in expected.items():
