@@ -75,6 +75,7 @@ def test_mfu_counts_the_models_flops_and_not_recomputation(small, tmp_path):
   assert flops == pytest.approx(3 * forward_flops(TINY, rows, inputs, targets), rel=0.02)
 
 
+@pytest.mark.slow
 def test_the_command_says_what_fits(tmp_path, tiny_folder, corpus, capsys):
   (config := tmp_path / "big.gin").write_text(
     "from __gin__ import dynamic_registration\nfrom tlx import data\nfrom tlx import runs\n"

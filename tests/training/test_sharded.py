@@ -29,6 +29,7 @@ SETTINGS = {"dtype": "float32", "dropout": 0.0, "learning_rate": 0.1}
     ({"data": 2, "fsdp": 2, "model": 2}, [16, 32], {"microbatches": 2, "scan_layers": True}),
   ],
 )
+@pytest.mark.slow
 def test_a_mesh_gives_one_devices_losses_weights_and_answers(
   finetune, tiny, tiny_folder, reviews, tmp_path, mesh, shard, options
 ):

@@ -71,6 +71,7 @@ def test_an_adapter_file_holds_all_that_was_trained(finetune, tiny_folder, tmp_p
     tlx.load(adapter)
 
 
+@pytest.mark.slow
 def test_a_run_of_everything_at_once_resumes_bit_for_bit(finetune):
   def stop(step, model):
     if step == 4:
