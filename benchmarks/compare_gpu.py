@@ -46,6 +46,7 @@ def stored_examples(folder, name):
 def time_tlx(args, name):
   from tlx import data, models, runs, training, tuning
   from tlx.data.examples import TokenExample
+  from tlx.runs import in_folder
   from tlx.runs.text_job import TextJob
 
   def read():
@@ -68,7 +69,7 @@ def time_tlx(args, name):
     fused_attention=args.side == "tlx",
   )
   with tempfile.TemporaryDirectory() as out:
-    TextJob(run).train(Path(out))
+    in_folder.train(TextJob(run), Path(out))
     rows = [json.loads(line) for line in Path(out, "metrics.jsonl").read_text().splitlines()]
   return statistics.median(row["tokens_per_second"] for row in rows[2:])
 

@@ -11,7 +11,7 @@ from tests.helpers import logged_rows, write_csv
 from tlx import continual, data, models, tuning
 from tlx.core import selectors
 from tlx.core.errors import UserError
-from tlx.runs import Run
+from tlx.runs import Run, in_folder
 from tlx.runs.folder import RunFolder
 from tlx.runs.kinds import make_job
 
@@ -113,7 +113,8 @@ def test_the_fisher_does_not_depend_on_the_batch_size():
   found = []
   for settings in ({"batch_size": 4}, {"batch_size": 12, "microbatches": 3}):
     job = make_job(arrays(continual.EWC(examples=9), **settings))
-    found.append(job.with_milestones(job._loop(None, None)).reach(job.first_state())[0].frozen)
+    loop = job.with_milestones(in_folder.make_loop(job, None, None))
+    found.append(loop.reach(job.first_state())[0].frozen)
   leaves = [selectors.flatten(each["continual"]["ewc"]["importance"]) for each in found]
   assert np.abs(leaves[0]["layer_0/kernel"]).max() > 0
   jax.tree.map(np.testing.assert_array_equal, *leaves)

@@ -20,7 +20,7 @@ from tlx.core.types import Place
 from tlx.data import annotated
 from tlx.models.configs import FAMILIES
 from tlx.models.model import Origin
-from tlx.runs import Run, inspection
+from tlx.runs import Run, in_folder, inspection
 from tlx.runs.folder import RunFolder
 from tlx.runs.job import Job
 from tlx.runs.kinds import make_job
@@ -53,7 +53,7 @@ def train(config: Place | Run, out: Place, bindings: Sequence[str] = (), **setti
     path = files.find(config)
     return train_text(files.read(path), out, bindings, settings, path)
   folder = _vacant_or_own(out)
-  return Result(folder, make_job(_amended(config, bindings, settings)).train(folder))
+  return Result(folder, in_folder.train(make_job(_amended(config, bindings, settings)), folder))
 
 
 def finetune(

@@ -26,6 +26,7 @@ from tlx.core.fingerprints import BOUND_ARGUMENTS, BOUND_SETTINGS, describe
 from tlx.data import TaskSequence
 from tlx.models import T5
 from tlx.models.family import Recipe
+from tlx.runs import in_folder
 from tlx.runs.job import Job
 from tlx.runs.opening import family_named
 from tlx.runs.run import Run, default_optimizer
@@ -155,7 +156,7 @@ class Config:
     chosen |= {"steps": job.steps} if job.steps and is_whole else {}
     # What the user set stays as it was written, which may be with a macro.
     chosen = {name: value for name, value in chosen.items() if value != getattr(job.run, name)}
-    return job.train(folder, self.text(**chosen), self.hidden_settings())
+    return in_folder.train(job, folder, self.text(**chosen), self.hidden_settings())
 
   def _values(self) -> dict[_Node, dict[str, Any]]:
     effective = {node: dict(bound) for node, bound in self._effective().items()}

@@ -23,19 +23,17 @@ Change = Callable[..., Iterable[Example]]
 @checked
 def held_out(task: Task) -> Task:
   """Without its training split, so that a mixture only scores it."""
-  return both_ways(task, lambda own: {"source": partial(_from_splits, own.source, {"train": None})})
+  return _with_splits(task, train=None)
 
 
 def only_trained(task: Task) -> Task:
-  splits = dict.fromkeys(("validation", "test"))
-  return both_ways(task, lambda own: {"source": partial(_from_splits, own.source, splits)})
+  return _with_splits(task, validation=None, test=None)
 
 
 @checked
 def tested(task: Task) -> Task:
   """With its test split in place of its validation split, for a final score."""
-  splits = {"validation": "test"}
-  return both_ways(task, lambda own: {"source": partial(_from_splits, own.source, splits)})
+  return _with_splits(task, validation="test")
 
 
 @checked
@@ -61,7 +59,7 @@ def joined(tasks: Sequence[Task], name: str = "joined") -> Task:
   require_at_least(1, tasks=len(tasks))
   first = tasks[0]
   for task in tasks:
-    if task.objective or (len(task.template.fields) or 1) != (len(first.template.fields) or 1):
+    if task.objective or task.template.inputs != first.template.inputs:
       raise UserError(
         f"{first.name} and {task.name} cannot be joined: each must have answers, and as many "
         "inputs as the other."
@@ -118,6 +116,10 @@ def rewritten(task: Task, noisy: bool = False, **changes: Sequence[Change]) -> d
 
 def labels_in_common(tasks: Sequence[Task]) -> bool:
   return len({frozenset(map(loose, task.labels or ())) for task in tasks}) == 1
+
+
+def _with_splits(task: Task, **others: str | None) -> Task:
+  return both_ways(task, lambda own: {"source": partial(_from_splits, own.source, others)})
 
 
 def _from_splits(source: Source, others: Mapping[str, str | None], split: str) -> Sequence[Shard]:

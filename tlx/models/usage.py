@@ -23,6 +23,10 @@ class Template:
   def for_columns(columns: Sequence[str], prefix: str = "") -> "Template":
     return Template(prefix.strip(), tuple(columns) if len(columns) > 1 else ())
 
+  @property
+  def inputs(self) -> int:
+    return max(len(self.fields), 1)
+
   def __call__(self, texts: Sequence[str]) -> str:
     self.check(texts)
     if self.space_punctuation:
@@ -36,7 +40,7 @@ class Template:
     return dataclasses.replace(self, suffix=self.suffix or "\nAnswer:")
 
   def check(self, texts: Sequence[str]) -> None:
-    if len(texts) != max(len(self.fields), 1):
+    if len(texts) != self.inputs:
       wanted = f"{len(self.fields)} ({listing(self.fields)})" if self.fields else "1"
       raise UserError(f"The number of input columns must be {wanted}, as in training.")
 

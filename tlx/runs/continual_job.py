@@ -86,7 +86,7 @@ class ContinualJob(Job):
         output, state[name] = own
     output, job = output or lesson.plain_loss(), self.course.job
     if self.course.head and isinstance(job, TextJob):  # whose own loss would have this in it
-      output = job.with_tuners_loss(output, trainable, batch, context)
+      output = job.with_tuners_loss(output, job.weights(trainable, context), batch)
     total, metrics = output.loss.total.sum(), dict(output.metrics)
     for name, strategy in self.strategies.items():
       if (added := strategy.added_loss(lesson, state.get(name, {}))) is not None:

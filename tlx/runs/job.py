@@ -1,4 +1,4 @@
-"""What every kind of run shares: its state, its loop, and training or resuming in a folder."""
+"""What every kind of run shares: its learner, its first state and its identity."""
 
 import abc
 import dataclasses
@@ -6,7 +6,7 @@ import functools
 import inspect
 import logging
 import math
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -14,12 +14,11 @@ import jax
 import numpy as np
 from jax.sharding import Mesh
 
-from tlx.core import devices, hosts, meshes, placing, selectors, sharding
+from tlx.core import hosts, meshes, placing, selectors, sharding
 from tlx.core.cache import keep_compiled_programs
 from tlx.core.errors import UserError, suggest
 from tlx.core.fingerprints import describe, digest
 from tlx.core.types import Batch, Context, LossOutput, Params
-from tlx.data import worker
 from tlx.meta.base import READOUT
 from tlx.meta.method import OWN
 from tlx.models import Execution, Tokenizer, Usage
@@ -28,17 +27,14 @@ from tlx.models.model import Origin, from_scratch
 from tlx.models.vocabularies import with_vocabulary
 from tlx.runs.adapters import TaskFile, lasting_name
 from tlx.runs.blueprint import Blueprint
-from tlx.runs.folder import RunFolder
-from tlx.runs.identity import EVALUATION, fixed_settings, require_hosts_alike
+from tlx.runs.identity import EVALUATION, fixed_settings
 from tlx.runs.opening import open_model, open_tokenizer
 from tlx.runs.run import Run, default_optimizer
 from tlx.runs.saved import make_record
 from tlx.training import GradientLearner, Loop, TrainState, adafactor
 from tlx.training.by_depth import rate_factors
-from tlx.training.checkpoints import Checkpoints, Progress
-from tlx.training.reporting import reporting, summarise
+from tlx.training.reporting import summarise
 from tlx.training.stepper import Stepper
-from tlx.training.stopping import noting_sigterm
 
 _log = logging.getLogger(__name__)
 _ADAFACTOR_RATE, _FOR_SMALL_NETWORKS = 3e-3, Recipe(rate=3e-3, new_rate=3e-3, clip_norm=None)
@@ -170,7 +166,7 @@ class Job(abc.ABC):
     self.optimizer = run.optimizer or default_optimizer(vars(run), lambda: recipe)
     self.learning_rate = run.learning_rate or self._usual_rate(recipe)
     self.clip_norm = run.clip_norm or recipe.clip_norm
-    optimizer = self.optimizer(learning_rate=self._learning_rate)
+    optimizer = self.optimizer(learning_rate=self.rate_at)
     self._require_origins_tuner()
     of_method = [path for path in trainable if path.partition("/")[0] in (READOUT, OWN)]
     plain = GradientLearner(
@@ -190,46 +186,7 @@ class Job(abc.ABC):
     shapes = jax.eval_shape(self.learner.init, self.abstract_params)
     self.abstract_state = sharding.placed_like(self.mesh, shapes, self.abstract_params)
     jax.eval_shape(self.loss, shapes.trainable, self.widest_row(), self.first_context(shapes))
-    jax.eval_shape(self._learning_rate, 0)
-
-  def train(
-    self, out: Path, config: str | None = None, other_settings: Mapping[str, Any] | None = None
-  ) -> dict[str, float]:
-    """Trains in `out` or resumes there, and returns the final metrics.
-
-    `config` is saved as `config.gin`. `other_settings` must stay the same for a run to resume.
-    """
-    folder, record = RunFolder(out), self.record()
-    identity = {**self._identity(), **(other_settings or {})}
-    require_hosts_alike(self.run, identity)
-    state = None if hosts.on_leader("folder", folder.record) else self.first_state()
-    with folder.claim(record, self.tokenizer, identity):
-      checkpoints = folder.checkpoints(self.run.keep_checkpoints)
-      with noting_sigterm() as asked_to_stop:
-        if progress := checkpoints.recover():
-          state, progress = self._resume(out, checkpoints, progress)
-        else:
-          state, progress = state or self.first_state(), Progress(self.steps)
-          if not self.steps:  # the first state is the last
-            checkpoints.save(state, progress)
-            checkpoints.wait()
-        if progress.step >= self.steps and not self.contents()[1] and (kept := folder.results()):
-          return kept  # there is nothing to do, and nothing to score on
-        folder.resume(config, is_extended=progress.step < self.steps)
-        self.announce()
-        with reporting(out, progress.step, self.steps, self.units[0]) as reporter:
-          loop = self.with_milestones(self._loop(checkpoints, asked_to_stop))
-          state, progress = loop.run(state, progress, reporter)
-      params, state = state.params, None  # frees the optimiser's memory for evaluation
-      step, params = self._chosen(params, progress, checkpoints)
-      results = self._agreed_scores(params)
-      if results:
-        _log.info("Results at step %d: %s", step, summarise(results))
-      worker.stop()
-      results |= {"step": step}
-      self.write_reports(out, params)
-      folder.finish(results, self.kept_in_adapter(params), self.task_files(params))
-    return results
+    jax.eval_shape(self.rate_at, 0)
 
   def stepper(self) -> Stepper:
     return Stepper(self.learner, self.own_batch, self.count, self.mesh, self.abstract_state)
@@ -323,24 +280,10 @@ class Job(abc.ABC):
         f"further. Give it the same tuner, {self.origin.tuner}, or for QLoRA, export it first."
       )
 
-  def _learning_rate(self, step: jax.Array) -> jax.Array:
+  def rate_at(self, step: jax.Array) -> jax.Array:
     return self.learning_rate * self.share_of_rate(step)
 
-  def _resume(
-    self, out: Path, checkpoints: Checkpoints, progress: Progress
-  ) -> tuple[TrainState, Progress]:
-    if self.steps < progress.last_step:
-      raise UserError(
-        f"{out} holds a run of {progress.last_step} steps. Ask for at least as many, or choose a "
-        "new folder."
-      )
-    _log.info("Weights: resuming %s from step %d", out, progress.step)
-    if self.steps > progress.last_step:
-      _log.info("The schedule now runs to step %d, not %d", self.steps, progress.last_step)
-    state = checkpoints.restore(progress.step, self.abstract_state)
-    return state, dataclasses.replace(progress, last_step=self.steps)
-
-  def _identity(self) -> dict[str, Any]:
+  def identity(self) -> dict[str, Any]:
     """All that must be the same for a resumed run to be the same run."""
     chosen: dict[str, Any] = {
       "architecture": self.blueprint.architecture,
@@ -353,53 +296,3 @@ class Job(abc.ABC):
     identity["labels"] = digest(self.usage.labels)
     identity["data"], held_out = self.contents()
     return identity | ({"held_out": held_out} if self.run.keep_best else {})
-
-  def _agreed_scores(self, params: Params) -> dict[str, float]:
-    """The leader's, so that all hosts pick the same best step whatever a user's metric does."""
-    results = self.evaluate(params)
-    return hosts.on_leader("scores", lambda: results)
-
-  def _loop(self, checkpoints: Checkpoints, asked_to_stop: Callable[[], bool]) -> Loop:
-    run = self.run
-    peak = run.peak_teraflops or devices.peak_teraflops(meshes.device_of(self.mesh).device_kind)
-    return Loop(
-      self.learner,
-      self.own_batch,
-      self.count,
-      self.mesh,
-      checkpoints,
-      self.steps,
-      seed=run.seed,
-      log_every=run.log_every,
-      observe=self._observe,
-      checkpoint_every=run.checkpoint_every,
-      evaluate=self._agreed_scores,
-      eval_every=run.eval_every,
-      keep_best=run.keep_best,
-      lower_is_better=run.lower_is_better,
-      patience=run.patience,
-      debug_nans=run.debug_nans,
-      asked_to_stop=asked_to_stop,
-      peak_flops=peak and peak * 1e12 * self.mesh.size,
-      profile=run.profile,
-    )
-
-  def _observe(self, step: int, params: Params) -> dict[str, float]:
-    values = {"learning_rate": self._compiled_rate(step - 1), **self.learnt(params)}
-    for callback in self.run.callbacks:
-      values.update(callback(step, self.model(params, self.exact)) or {})
-    return {name: float(value) for name, value in values.items()}
-
-  @functools.cached_property
-  def _compiled_rate(self) -> Any:
-    return jax.jit(self._learning_rate)
-
-  def _chosen(
-    self, params: Params, progress: Progress, checkpoints: Checkpoints
-  ) -> tuple[int, Params]:
-    """The best step and its parameters if the run keeps one, or else the last."""
-    best = progress.best_step
-    saved = hosts.on_leader("folder", checkpoints.steps)
-    if best in saved and best != progress.step and checkpoints.keep_if_whole(best):
-      return best, checkpoints.params(best, self.abstract_params)
-    return progress.step, params

@@ -1,6 +1,8 @@
 """Meta-trains any network on episodes."""
 
+import functools
 import math
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -25,6 +27,16 @@ from tlx.runs.job import Job, find_origin
 from tlx.runs.run import Run
 
 DEFAULT_STEPS = 500
+
+
+def episodes_in_rows(
+  draw: Callable[[list[int]], Batch], indices: np.ndarray, rows: np.ndarray | None
+) -> Batch:
+  """A row for each index, or only these `rows`. Any beyond the last are padding."""
+  rows = np.arange(len(indices)) if rows is None else rows
+  real = indices[rows[rows < len(indices)]].tolist()
+  episodes = draw(real or indices[:1].tolist())  # a host may have only padding
+  return jax.tree.map(lambda array: placing.pad_to(array[: len(real)], rows.shape), episodes)
 
 
 class MetaJob(Job):
@@ -77,10 +89,8 @@ class MetaJob(Job):
     )
 
   def batch(self, step: int, rows: np.ndarray | None = None) -> Batch:
-    rows = np.arange(self.rows) if rows is None else rows
-    real = (step * self.rows + rows[rows < self.rows]).tolist()
-    episodes = self.sampler.batch(self.run.seed, real or [0])  # a host may have only padding
-    return jax.tree.map(lambda array: placing.pad_to(array[: len(real)], rows.shape), episodes)
+    draw = functools.partial(self.sampler.batch, self.run.seed)
+    return episodes_in_rows(draw, step * self.rows + np.arange(self.rows), rows)
 
   def count(self, batch: Batch) -> Any:
     ends = ("_segments",) if self.origin else ("weights",)

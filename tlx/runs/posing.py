@@ -69,7 +69,7 @@ def pose(run: Run, origin: Origin, mixture: Mixture) -> tuple[Origin, Mixture]:
   scored = [dataclasses.replace(own, **own.for_heads) for own in mixture.tasks]
   tasks = [task, *(own for own in scored if own.name != task.name)]
   for own in tasks:
-    if own.objective or len(own.template.fields) != len(task.template.fields):
+    if own.objective or own.template.inputs != task.template.inputs:
       raise UserError(
         f"{own.name} lacks the answers or inputs of {task.name}, whose head scores it."
       )

@@ -53,6 +53,7 @@ class TextJob(Job):
     dtype = resolve_dtype(run.dtype, self.mesh)
     two_streams = posing.in_two_streams(self.mixture.tasks)
     self.execution = Execution(dtype, run.dropout, run.remat, run.scan_layers, fused, two_streams)
+    self._network = build_network(architecture, self.execution)
     self.microbatches, self._lengths = run.microbatches or 1, self._fitting_lengths()
     self.batches = Batches(
       self.mixture,
@@ -103,18 +104,16 @@ class TextJob(Job):
     )
 
   def loss(self, trainable: Params, batch: Batch, context: Context) -> LossOutput:
-    network = build_network(self.origin.architecture, self.execution)
-    weights = self.blueprint.weights(selectors.merge(trainable, context.frozen))
-    output = self._loss(network, weights, batch, context)
-    return self.with_tuners_loss(output, trainable, batch, context)
+    weights = self.weights(trainable, context)
+    output = self._loss(self._network, weights, batch, context)
+    return self.with_tuners_loss(output, weights, batch)
 
-  def with_tuners_loss(
-    self, output: LossOutput, trainable: Params, batch: Batch, context: Context
-  ) -> LossOutput:
-    network = build_network(self.origin.architecture, self.execution)
-    weights = self.blueprint.weights(selectors.merge(trainable, context.frozen))
+  def weights(self, trainable: Params, context: Context) -> Params:
+    return self.blueprint.weights(selectors.merge(trainable, context.frozen))
+
+  def with_tuners_loss(self, output: LossOutput, weights: Params, batch: Batch) -> LossOutput:
     for tuner in each_of(self.run.tuner):
-      if (added_BL := tuner.added_loss(network, weights, batch)) is not None:
+      if (added_BL := tuner.added_loss(self._network, weights, batch)) is not None:
         total = output.loss.total.sum() + (added_BL * (batch["target_segments"] > 0)).sum()
         output = output._replace(loss=Mean(total, output.loss.weight.sum()))
     return output

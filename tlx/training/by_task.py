@@ -6,13 +6,12 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-import optax
 
 from tlx.continual.strategy import Problem, Strategy
 from tlx.core import selectors
 from tlx.core.types import Batch, Context, Mean, Params
 from tlx.multitask.balances import Balance, Tasks
-from tlx.training.learner import GradientLearner, Metrics, TrainState
+from tlx.training.learner import GradientLearner, Metrics, TrainState, with_pull
 
 CONTINUAL = "continual"
 """Where a sequence's state lies, among the frozen parameters."""
@@ -80,8 +79,7 @@ class ContinualLearner(GradientLearner):
     for name, strategy in self.strategies.items():
       own = state.model_state.get(name, {})
       if jax.eval_shape(strategy.penalty, state.trainable, own) is not None:
-        cost, pull = jax.value_and_grad(strategy.penalty)(state.trainable, own)
-        grads, metrics[name] = optax.tree.add(grads, pull), Mean(cost, jnp.ones(()))
+        grads, metrics[name] = with_pull(grads, strategy.penalty, state.trainable, own)
     return grads, metrics, after
 
 

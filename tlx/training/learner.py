@@ -1,6 +1,6 @@
 """The learner, which is all that the train loop sees of a method."""
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol, cast
 
@@ -39,6 +39,14 @@ class Learner(Protocol):
     ...
 
 
+def with_pull(
+  grads: Params, penalty: Callable[[Params, Any], Any], trainable: Params, state: Any
+) -> tuple[Params, Mean]:
+  """With the penalty's gradient added, and its value."""
+  cost, pull = jax.value_and_grad(penalty)(trainable, state)
+  return optax.tree.add(grads, pull), Mean(cost, jnp.ones(()))
+
+
 @dataclass(frozen=True, eq=False)
 class GradientLearner:
   """Descends a loss of the `trainable` parameters; the others reach it as `context.frozen`."""
@@ -63,8 +71,7 @@ class GradientLearner:
   def step(self, state: TrainState, batch: Batch, key: jax.Array) -> tuple[TrainState, Metrics]:
     grads, metrics, model_state = self.gradients(state, batch, key)
     if self.penalty:
-      cost, pull = jax.value_and_grad(self.penalty)(state.trainable, state.penalty)
-      grads, metrics["penalty"] = optax.tree.add(grads, pull), Mean(cost, jnp.ones(()))
+      grads, metrics["penalty"] = with_pull(grads, self.penalty, state.trainable, state.penalty)
     norm = jnp.sqrt(sum(map(sum_of_squares, jax.tree.leaves(grads))))
     if self.clip_norm:
       grads = optax.tree.scale(self.clip_norm / jnp.maximum(norm, self.clip_norm), grads)

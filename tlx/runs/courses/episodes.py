@@ -4,11 +4,9 @@ import dataclasses
 from collections.abc import Mapping
 from typing import Any
 
-import jax
 import numpy as np
 from jax.sharding import Mesh
 
-from tlx.core import placing
 from tlx.core.episodes import VALUES
 from tlx.core.errors import UserError
 from tlx.core.fingerprints import describe, digest
@@ -17,7 +15,7 @@ from tlx.data import Layout, TaskSequence
 from tlx.evaluation.episodes import DEFAULT_EPISODES
 from tlx.models.model import Origin
 from tlx.runs.courses.base import Course, require_split
-from tlx.runs.meta_job import MetaJob
+from tlx.runs.meta_job import MetaJob, episodes_in_rows
 from tlx.runs.run import Run
 
 _EPISODES_A_TASK = 2**16
@@ -53,12 +51,11 @@ class EpisodeCourse(Course):
     return self.job.steps
 
   def batch(self, examples: np.ndarray, rng: Any, task: int, rows: np.ndarray | None) -> Batch:
-    rows = np.arange(len(examples)) if rows is None else rows
-    real = examples[rows[rows < len(examples)]]
-    own = (real if len(real) else examples[:1]).tolist()  # a host may have only padding
-    drawn = [self._trained[each // _EPISODES_A_TASK](self.job.run.seed, each) for each in own]
-    episodes = self._trained[task].stacked(drawn)
-    return jax.tree.map(lambda array: placing.pad_to(array[: len(real)], rows.shape), episodes)
+    def draw(indices: list[int]) -> Batch:
+      drawn = [self._trained[each // _EPISODES_A_TASK](self.job.run.seed, each) for each in indices]
+      return self._trained[task].stacked(drawn)
+
+    return episodes_in_rows(draw, examples, rows)
 
   def contents(self) -> tuple[Any, Any]:
     trained, held_out = ([each.content for each in own] for own in (self._trained, self._held_out))

@@ -63,7 +63,7 @@ class TextCourse(Course):
       raise UserError("A sequence's classifier has its own loss. Drop Run.loss.")
     if len({task.template.prefix for task in self._tasks}) > 1:
       raise UserError("The tasks share a classifier, so they must share a prefix. Drop theirs.")
-    if self.setting != "task" and len({len(t.template.fields) or 1 for t in self._tasks}) > 1:
+    if self.setting != "task" and len({t.template.inputs for t in self._tasks}) > 1:
       raise UserError("These tasks differ in their number of inputs. Use the setting 'task'.")
     self._tasks = [self._with_own_labels(task) for task in self._tasks]
     alike = [dataclasses.replace(task, template=self._tasks[0].template) for task in self._tasks]
