@@ -7,6 +7,7 @@ import numpy as np
 import optax
 import pytest
 
+from tests.cases import slow_except
 from tests.families import one_layer, tokenizer_for
 from tests.helpers import assert_close, random_model
 from tlx.core import marks
@@ -44,16 +45,11 @@ def textbook(kind, format, logits, inputs, targets):
   return nats.sum(), len(targets)
 
 
-@pytest.mark.parametrize(
-  ("name", "kind"),
-  [
-    *(("bert", kind) for kind in ROWS),
-    ("gpt2", "classify"),
-    ("llama", "choose"),
-    ("bart", "classify"),
-    ("t5", "qa"),
-  ],
-)
+CASES = [("bert", kind) for kind in ROWS]
+CASES += [("gpt2", "classify"), ("llama", "choose"), ("bart", "classify"), ("t5", "qa")]
+
+
+@pytest.mark.parametrize(("name", "kind"), slow_except(CASES, "bert"))
 def test_a_packed_loss_is_each_examples_own(name, kind):
   format, tokenizer = FORMATS[kind]().reading(ROWS[kind]).fitted(ROWS[kind]), tokenizer_for(name)
   model = random_model(one_layer(name).with_head(format.head()), tokenizer)

@@ -7,6 +7,7 @@ import pytest
 from sklearn.linear_model import LogisticRegression
 
 import tlx
+from tests.cases import slow_except
 from tests.helpers import assert_close, sentiment_rows, weights, write_csv
 from tlx import cli, training
 from tlx.core.errors import UserError
@@ -60,16 +61,16 @@ def questions(path):
   return {"train": path / "qa.json"}, [[("was?", "the the Bad film")], ["Bad"]]
 
 
-@pytest.mark.parametrize(
-  ("head", "make", "metric"),
-  [
-    ("multilabel", sets, "micro_f1"),
-    ("regress", scores, "pearson"),
-    ("choose", choices, "accuracy"),
-    ("tag", tagged, "f1"),
-    ("qa", questions, "exact_match"),
-  ],
-)
+HEADS = [
+  ("multilabel", sets, "micro_f1"),
+  ("regress", scores, "pearson"),
+  ("choose", choices, "accuracy"),
+  ("tag", tagged, "f1"),
+  ("qa", questions, "exact_match"),
+]
+
+
+@pytest.mark.parametrize(("head", "make", "metric"), slow_except(HEADS, "tag", "qa"))
 def test_a_head_is_picked_learnt_and_served(folder_of, tmp_path, log, head, make, metric):
   options, (inputs, answers) = make(tmp_path)
   settings = QUICK | {"input_length": 12} if head == "tag" else QUICK
@@ -114,6 +115,7 @@ def test_a_classifier_resumes_exactly_and_is_kept_for_the_same_labels(
   assert_close(np.exp(tlx.score(adapter, ["good", "bad film"], ["no", "yes"])), chances)
 
 
+@pytest.mark.slow
 def test_a_decoder_classifies_by_default_and_writes_if_asked(folder_of, reviews, tmp_path, capsys):
   options = [
     "finetune",
@@ -159,7 +161,7 @@ def test_frozen_features_give_scikit_learns_classifier_and_change_no_weight(
     tlx.export(run, tmp_path / "export")
 
 
-@pytest.mark.parametrize("name", ["bert", "gpt2", "bart"])
+@pytest.mark.parametrize("name", slow_except(["bert", "gpt2", "bart"], "gpt2"))
 def test_each_family_goes_on_with_its_own_objective(folder_of, tmp_path, name):
   (text := tmp_path / "text.txt").write_text("the film was good\n" * 400)
   before = tlx.eval(tlx.load(folder_of(name), input_length=16), text=text)["loss"]

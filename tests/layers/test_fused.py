@@ -44,6 +44,7 @@ def test_the_tpu_kernel_matches_when_interpreted():
     assert fused._fault(fused.KERNELS["tpu"], attention._REFERENCE, (1, 1, 128, 256, 64)) is None
 
 
+@pytest.mark.slow
 def test_training_picks_the_kernel_unless_it_could_be_wrong(finetune, monkeypatch, log):
   plain, calls = finetune("plain", **SETTINGS), []
 

@@ -6,6 +6,7 @@ import numpy as np
 import optax
 import pytest
 
+from tests.cases import slow_except
 from tests.helpers import assert_close
 from tests.meta.problems import problem
 from tlx import meta, training
@@ -105,6 +106,7 @@ def test_gradients_reach_what_the_loss_the_optimiser_and_the_observer_close_over
   assert meta.check_meta_gradient(objective, outer) < 1e-6
 
 
+NETWORKS = ["perceptron", "convnet", "t5", "lora"]
 EXACT_MODES = {
   "forward over reverse": (meta.Exact(), 1),
   "replayed, in micro-batches": (meta.Exact(states=2), 2),
@@ -112,10 +114,8 @@ EXACT_MODES = {
 }
 
 
-@pytest.mark.parametrize("network", ["perceptron", "convnet", "t5", "lora"])
-@pytest.mark.parametrize(
-  "mode", [pytest.param(m, marks=[pytest.mark.slow] * bool(n)) for n, m in enumerate(EXACT_MODES)]
-)
+@pytest.mark.parametrize("network", slow_except(NETWORKS, "perceptron", "lora"))
+@pytest.mark.parametrize("mode", slow_except(EXACT_MODES, "forward over reverse"))
 def test_exact_modes_match_finite_differences_with_dropout_and_adam(network, mode):
   differentiation, microbatches = EXACT_MODES[mode]
   inner = meta.InnerLoop(3, 0.01, ADAM, microbatches=microbatches)
@@ -126,10 +126,7 @@ def test_exact_modes_match_finite_differences_with_dropout_and_adam(network, mod
   )
 
 
-@pytest.mark.parametrize(
-  "network",
-  ["perceptron", *(pytest.param(n, marks=pytest.mark.slow) for n in ("convnet", "t5", "lora"))],
-)
+@pytest.mark.parametrize("network", slow_except(NETWORKS, "perceptron"))
 def test_first_order_fails_the_same_check(network):
   method = meta.FirstOrderMAML(meta.InnerLoop(3, 0.01, ADAM))
   base, params, episode, context = problem(network, method, dropout=0.1)

@@ -9,6 +9,7 @@ import pytest
 from scipy.spatial.distance import cdist
 from scipy.special import log_softmax, softmax
 
+from tests.cases import slow_except
 from tests.helpers import assert_close
 from tests.meta.problems import problem
 from tlx import meta
@@ -57,7 +58,7 @@ def padded(batch):
   return jax.tree.map(lambda rows: np.insert(rows, [1, len(rows)], 0, axis=0), batch)
 
 
-@pytest.mark.parametrize("name", METHODS)
+@pytest.mark.parametrize("name", slow_except(METHODS, "maml", "protonet", "snail"))
 def test_a_query_is_swayed_neither_by_other_queries_nor_by_padding(name):
   method = METHODS[name]
   base, params, episode, context = problem("convnet", method)
@@ -206,7 +207,7 @@ def test_the_lstm_optimiser_with_silent_gates_is_descent_with_slight_decay():
   assert_close(method.adapt(base, params, episode["support"], context), expected)
 
 
-@pytest.mark.parametrize("name", ["mann", "snail"])
+@pytest.mark.parametrize("name", slow_except(["mann", "snail"], "snail"))
 def test_a_sequence_learner_learns_to_bind_new_labels(name):
   """Only the support says which of two points has which label, so a guess scores a half."""
   method = {"mann": meta.MANN(hidden=32, slots=8, slot_width=8, heads=2), "snail": meta.SNAIL(8)}[

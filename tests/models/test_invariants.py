@@ -10,6 +10,7 @@ import optax
 import pytest
 
 import tlx
+from tests.cases import slow_except
 from tests.families import FAMILIES, one_layer, suited, tiny_model
 from tests.helpers import TINY, assert_close, python, random_examples, random_model
 from tlx import meta
@@ -25,9 +26,10 @@ from tlx.training import GradientLearner
 
 EXAMPLES = random_examples(12)
 PACKED = Packer(4, ((32, 14),))(EXAMPLES)
+UNLIKE = ["t5", "bert", "llama"]  # an encoder-decoder, an encoder and a decoder
 
 
-@pytest.fixture(scope="module", params=FAMILIES)
+@pytest.fixture(scope="module", params=slow_except(FAMILIES, *UNLIKE))
 def model(request):
   return tiny_model(request.param)
 
@@ -87,7 +89,7 @@ def test_accumulated_equals_one_batch(model, packed_result):
   )
 
 
-@pytest.mark.parametrize("name", ["t5", "bert", "llama"])
+@pytest.mark.parametrize("name", UNLIKE)
 def test_remat_and_scan_change_nothing_even_with_dropout(name):
   model = tiny_model(name)
 
@@ -143,8 +145,8 @@ def test_an_export_loads_again_with_every_weight_from_one_tensor(model, tmp_path
 
 
 SHARDED = """
-import functools, jax, optax
-from tests.families import FAMILIES, one_layer, suited, tokenizer_for
+import functools, jax
+from tests.families import FAMILIES, one_layer, suited
 from tests.helpers import assert_close, random_examples
 from tlx.core import meshes, placing, sharding
 from tlx.core.types import Context
@@ -175,7 +177,7 @@ def test_sharded_equals_one_device():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", [name for name in FAMILIES if name != "t5"])  # T5 is in meta/
+@pytest.mark.parametrize("name", ["bert", "gpt2", "llama"])  # tuning/ has every family, meta/ T5
 def test_second_order_maml_matches_finite_differences_under_vmap_and_remat(name):
   architecture, method = one_layer(name), meta.MAML(meta.InnerLoop(1, 0.3))
   architecture = dataclasses.replace(architecture, width=16, mlp_width=16)
@@ -200,7 +202,7 @@ def test_second_order_maml_matches_finite_differences_under_vmap_and_remat(name)
     assert float(slopes[1]) == pytest.approx(float(values[2] - values[0]) / 2e-7, rel=1e-5)
 
 
-@pytest.mark.parametrize("name", ["t5", "bert", "llama"])
+@pytest.mark.parametrize("name", UNLIKE)
 def test_bfloat16_is_near_float32_and_leaves_float32_gradients(name):
   model = tiny_model(name)
   packed_result = loss_and_gradient(model.network, model.params, packed(model))
@@ -221,6 +223,7 @@ def test_a_frequent_tokens_gradient_is_not_rounded_away():
   assert jax.grad(total)(jnp.ones((4, 2)))[0, 0] == 4096
 
 
+@pytest.mark.slow
 def test_float64_stays_float64_and_second_derivatives_match_finite_differences(tokenizer):
   model = random_model(FAMILIES["mt5"], tokenizer, dropout=0.1, remat=True, scan=True)
   rng = np.random.default_rng(0)
@@ -242,10 +245,9 @@ def test_float64_stays_float64_and_second_derivatives_match_finite_differences(t
 
 
 def test_label_smoothing_and_z_loss_match_their_formulas(tiny):
-  logits, real = tiny.apply(tiny.params, PACKED), PACKED["target_segments"] > 0
+  logits, real = jax.jit(tiny.apply)(tiny.params, PACKED), PACKED["target_segments"] > 0
   smooth = optax.smooth_labels(jax.nn.one_hot(PACKED["targets"], TINY.vocab_size), 0.2)
   expected = optax.softmax_cross_entropy(logits, smooth) + 0.1 * np.log(np.exp(logits).sum(-1)) ** 2
-  output = text_to_text(
-    tiny.network, tiny.params, PACKED, Context(), z_loss=0.1, label_smoothing=0.2
-  )
+  loss = functools.partial(text_to_text, tiny.network, z_loss=0.1, label_smoothing=0.2)
+  output = jax.jit(loss)(tiny.params, PACKED, Context())
   assert_close(output.loss.total.sum(), expected[real].sum())

@@ -1,6 +1,7 @@
 """The released checkpoints against `transformers`: from its saved outputs, and live."""
 
 import dataclasses
+import itertools
 import json
 from pathlib import Path
 
@@ -10,6 +11,7 @@ import optax
 import pytest
 
 import tlx
+from tests.cases import slow_except
 from tests.helpers import TINY, assert_close, random_model
 from tlx.core import selectors
 
@@ -33,7 +35,7 @@ def logits_and_gradients(model, inputs, targets):
   }
 
 
-@pytest.mark.parametrize("name", REFERENCE["models"])
+@pytest.mark.parametrize("name", slow_except(REFERENCE["models"], "google-t5/t5-small"))
 def test_ids_logits_gradients_and_answers_match_the_saved_outputs(name):
   model, expected = tlx.load(name), REFERENCE["models"][name]
   assert [row.tolist() for row in model.tokenizer.encode(REFERENCE["awkward"])] == expected["ids"]
@@ -68,15 +70,15 @@ def test_real_sentences(ask_transformers, data_dir, name):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("scale_output", [False, True])
-@pytest.mark.parametrize("tie_head", [False, True])
-def test_transformers_reads_any_sharded_export(
-  ask_transformers, tokenizer, tmp_path, tie_head, scale_output
-):
-  architecture = dataclasses.replace(
-    TINY, gated=True, activation="gelu_new", tie_head=tie_head, scale_output=scale_output
-  )
-  model = random_model(architecture, tokenizer)
-  folder = tlx.export(model, tmp_path / "export", shard_bytes=50_000)
-  texts = {"inputs": ["the film", "was good"], "targets": ["yes", "no no"]}
-  assert_close(logits_and_gradients(model, **texts)[0], ask_transformers(folder, **texts)["logits"])
+def test_transformers_reads_any_sharded_export(ask_jobs, tokenizer, tmp_path):
+  texts, jobs, ours = {"inputs": ["the film", "was good"], "targets": ["yes", "no no"]}, [], []
+  for tie_head, scale_output in itertools.product([False, True], repeat=2):
+    architecture = dataclasses.replace(
+      TINY, gated=True, activation="gelu_new", tie_head=tie_head, scale_output=scale_output
+    )
+    model = random_model(architecture, tokenizer)
+    folder = tlx.export(model, tmp_path / str(len(jobs)), shard_bytes=50_000)
+    jobs.append({"job": "logits", "name": folder, **texts})
+    batch = model.tokenize(**texts)
+    ours.append(jax.jit(model.apply)(model.params, batch)[batch["target_segments"] > 0])
+  assert_close(ours, [theirs["logits"] for theirs in ask_jobs(jobs)])

@@ -115,6 +115,7 @@ def test_hosts_with_no_disk_in_common_share_a_store_and_a_run(bucket, tiny_folde
   assert_close(tlx.load(copy).params, tlx.load(alone).params)
 
 
+@pytest.mark.slow
 def test_gin_files_data_sets_adapters_and_t5x_are_read_there(
   bucket, variables, finetune, tiny_folder, tmp_path
 ):

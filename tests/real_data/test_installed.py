@@ -13,6 +13,11 @@ from tests.helpers import ROOT
 
 pytestmark = pytest.mark.slow
 UV = Path(sys.executable).with_name("uv")
+PACKAGED_RUNS = """
+import json, sys, tlx
+for name, (bindings, size) in json.loads(sys.argv[1]).items():
+  print(json.dumps(tlx.train(f"runs/{name}.gin", name, bindings, steps=1, batch_size=size).metrics))
+"""
 
 
 def run(*command, cwd=None):
@@ -30,14 +35,14 @@ def test_its_wheel_fine_tunes_and_runs_its_gin_files(data_dir, tiny_folder, revi
   run(UV, "venv", "--python", sys.executable, tmp_path / "env")
   run(UV, "pip", "install", "--python", tmp_path / "env", package)
 
-  def tlx(line, *more):
-    return json.loads(run(tmp_path / "env/bin/tlx", *line.split(), *more, cwd=tmp_path))
-
-  table = "--train reviews.csv --eval reviews.csv --input text --target label"
-  assert tlx(f"finetune {tiny_folder} {table} --steps 60 --out tuned")["accuracy"] > 0.5
-  small = ("-b", "Run.eval_examples=2", "-b", "include 'models/t5-tiny.gin'")
-  for name, metric in {"finetune": "accuracy", "pretrain": "loss", "multitask": "rte/loss"}.items():
-    assert metric in tlx(f"train runs/{name}.gin --steps 1 --batch-size 4 --out {name}", *small)
-  sinusoid = tlx("train runs/sinusoid.gin --steps 1 --out sinusoid -b Run.eval_examples=24")
+  command = f"finetune {tiny_folder} --train reviews.csv --eval reviews.csv --input text"
+  command += " --target label --steps 60 --out tuned"
+  assert json.loads(run(tmp_path / "env/bin/tlx", *command.split(), cwd=tmp_path))["accuracy"] > 0.5
+  small = ["Run.eval_examples = 2", "include 'models/t5-tiny.gin'"]
+  calls = {name: [small, 4] for name in ("finetune", "pretrain", "multitask")}
+  calls["sinusoid"] = [["Run.eval_examples = 24"], 25]
+  printed = run(tmp_path / "env/bin/python", "-c", PACKAGED_RUNS, json.dumps(calls), cwd=tmp_path)
+  finetune, pretrain, multitask, sinusoid = map(json.loads, printed.splitlines())
+  assert "accuracy" in finetune and "loss" in pretrain and "rte/loss" in multitask
   assert (sinusoid["episodes"], sinusoid["step_10/loss"]) == (24, sinusoid["loss"])
   shutil.rmtree(tmp_path / "env")

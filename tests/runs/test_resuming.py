@@ -20,19 +20,30 @@ def stop_at(last):
   return [callback]
 
 
+@pytest.fixture(scope="module")
+def made_once():
+  return {}
+
+
 @pytest.fixture
-def interrupted(finetune, tmp_path):
+def interrupted(finetune, made_once, tmp_path):
   """A run of 12 steps that stopped at 10, with checkpoints at 4 and 8."""
-  with pytest.raises(Interrupted):
-    finetune(steps=12, checkpoint_every=4, callbacks=stop_at(10))
-  return tmp_path / "run"
+  if "interrupted" not in made_once:
+    with pytest.raises(Interrupted):
+      finetune("interrupted", steps=12, checkpoint_every=4, callbacks=stop_at(10))
+    made_once["interrupted"] = tmp_path / "interrupted"
+  return shutil.copytree(made_once["interrupted"], tmp_path / "run")
 
 
-def test_a_resumed_run_equals_an_uninterrupted_one(finetune, interrupted, log):
-  resumed, whole = (
-    finetune(steps=12, checkpoint_every=4),
-    finetune("whole", steps=12, checkpoint_every=4),
-  )
+@pytest.fixture
+def whole(finetune, made_once):
+  if "whole" not in made_once:
+    made_once["whole"] = finetune("whole", steps=12, checkpoint_every=4)
+  return made_once["whole"]
+
+
+def test_a_resumed_run_equals_an_uninterrupted_one(finetune, interrupted, whole, log):
+  resumed = finetune(steps=12, checkpoint_every=4)
   assert "from step 8" in log.text
   assert weights(resumed) == weights(whole)
   for name in ("step", "loss", "tokens"):
@@ -59,9 +70,9 @@ def largest(folder):
     lambda folder: (folder / "progress.json").unlink(),
   ],
 )
-def test_a_damaged_checkpoint_is_set_aside(finetune, interrupted, log, damage):
+def test_a_damaged_checkpoint_is_set_aside(finetune, interrupted, whole, log, damage):
   damage(interrupted / "checkpoints/8")
-  assert weights(finetune(steps=12)) == weights(finetune("whole", steps=12))
+  assert weights(finetune(steps=12)) == weights(whole)
   assert "Checkpoint 8 is damaged" in log.text
   assert "from step 4" in log.text
   assert list(interrupted.glob("checkpoints/8.damaged*/params"))
@@ -124,10 +135,10 @@ def test_an_edited_function_never_resumes(finetune):
   assert finetune(schedule=lambda step, steps: 1.0, steps=3).metrics["step"] == 3
 
 
-def test_a_run_that_saved_nothing_may_start_again_with_other_settings(finetune):
+def test_a_run_that_saved_nothing_may_start_again_with_other_settings(finetune, whole):
   with pytest.raises(Interrupted):
     finetune(seed=1, callbacks=stop_at(1))
-  assert weights(finetune()) == weights(finetune("whole"))
+  assert weights(finetune(steps=12)) == weights(whole)
 
 
 def test_running_a_finished_run_again_keeps_its_scores(finetune, reviews):

@@ -27,13 +27,17 @@ from tlx.runs import adapters, opening, saved
 from tlx.runs.blueprint import Blueprint
 from tlx.training import GradientLearner
 
+QUICK = [("t5", name) for name in ("bias", "adapter", "prefix", "prompt", "lora", "qlora")]
 MERGING = ("head", "top", "lora", "qlora")
 NOT_THE_IDENTITY = ("qlora", "prefix", "prompt", "p_tuning", "prompt_pool", "mam", "unipelt")
 
 
 def cases(wanted=lambda family: True):
-  slow = {family: [] if family == "t5" else [pytest.mark.slow] for family, _ in CASES}
-  chosen = [pytest.param(*case, marks=slow[case[0]]) for case in CASES if wanted(case[0])]
+  chosen = [
+    pytest.param(*case, marks=[pytest.mark.slow] * (case not in QUICK))
+    for case in CASES
+    if wanted(case[0])
+  ]
   return pytest.mark.parametrize(("family", "name"), chosen)
 
 

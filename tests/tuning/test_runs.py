@@ -125,6 +125,7 @@ def test_qlora_goes_on_from_where_it_was(finetune, tmp_path, reviews):
     finetune("packed", tuner=tuning.NF4())
 
 
+@pytest.mark.slow
 def test_what_cannot_be_merged_trains_on_or_is_refused(finetune, reviews, tmp_path):
   first = finetune(tuning="adapter", eval=reviews)
   adapter, columns = first.folder / "adapter.safetensors", {"input": "text", "target": "label"}
