@@ -224,7 +224,7 @@ def test_embeddings_filled_masks_and_continuations_agree(ask_jobs):
 
 def test_the_released_reader_answers_as_well_in_small_windows(data_dir):
   model, file = tlx.load(SQUAD, dtype="auto"), data_dir / "squad/dev-v1.1.json.gz"
-  whole = tlx.eval(model, data=file, examples=30)["f1"]
+  whole = tlx.eval(model, data=file, examples=60)["f1"]
   narrow = dataclasses.replace(model, usage=dataclasses.replace(model.usage, input_length=128))
   assert whole > 0.8
-  assert tlx.eval(narrow, data=file, examples=30)["f1"] > whole - 0.08
+  assert tlx.eval(narrow, data=file, examples=60)["f1"] > whole - 0.08
