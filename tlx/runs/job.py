@@ -134,6 +134,9 @@ class Job(abc.ABC):
       return self.run.steps or math.ceil((self.run.epochs or 0) * epoch)
     return max(math.ceil(DEFAULT_EPOCHS * epoch), MIN_DEFAULT_STEPS)
 
+  def weights(self, trainable: Params, context: Context) -> Params:
+    return self.blueprint.weights(selectors.merge(trainable, context.frozen))
+
   def with_fitted(self, state: TrainState, part: str, fitted: Params) -> TrainState:
     placed = jax.tree.map(
       lambda like, array: placing.from_parts(like, array.__getitem__), state.trainable[part], fitted
@@ -261,6 +264,23 @@ class Job(abc.ABC):
     base = {"name": name, "fingerprint": self.weights_digest} if has_frozen_base else None
     return make_record(self.blueprint, self.usage, self.weights_from, base)
 
+  def rate_at(self, step: jax.Array) -> jax.Array:
+    return self.learning_rate * self.share_of_rate(step)
+
+  def identity(self) -> dict[str, Any]:
+    """All that must be the same for a resumed run to be the same run."""
+    chosen: dict[str, Any] = {
+      "architecture": self.blueprint.architecture,
+      "optimizer": self.optimizer,
+    }
+    chosen |= {"learning_rate": self.learning_rate, "clip_norm": self.clip_norm}
+    identity = describe(fixed_settings(self.run) | chosen)
+    identity["dtype"] = self.execution.dtype
+    identity["weights"] = self.weights_digest
+    identity["labels"] = digest(self.usage.labels)
+    identity["data"], held_out = self.contents()
+    return identity | ({"held_out": held_out} if self.run.keep_best else {})
+
   def _usual_rate(self, recipe: Recipe) -> float:
     run = self.run
     if inspect.unwrap(self.optimizer) is adafactor:
@@ -279,20 +299,3 @@ class Job(abc.ABC):
         f"{self.origin.name} keeps its tuner's additions apart, so a run from it must train them "
         f"further. Give it the same tuner, {self.origin.tuner}, or for QLoRA, export it first."
       )
-
-  def rate_at(self, step: jax.Array) -> jax.Array:
-    return self.learning_rate * self.share_of_rate(step)
-
-  def identity(self) -> dict[str, Any]:
-    """All that must be the same for a resumed run to be the same run."""
-    chosen: dict[str, Any] = {
-      "architecture": self.blueprint.architecture,
-      "optimizer": self.optimizer,
-    }
-    chosen |= {"learning_rate": self.learning_rate, "clip_norm": self.clip_norm}
-    identity = describe(fixed_settings(self.run) | chosen)
-    identity["dtype"] = self.execution.dtype
-    identity["weights"] = self.weights_digest
-    identity["labels"] = digest(self.usage.labels)
-    identity["data"], held_out = self.contents()
-    return identity | ({"held_out": held_out} if self.run.keep_best else {})

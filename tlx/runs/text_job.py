@@ -108,9 +108,6 @@ class TextJob(Job):
     output = self._loss(self._network, weights, batch, context)
     return self.with_tuners_loss(output, weights, batch)
 
-  def weights(self, trainable: Params, context: Context) -> Params:
-    return self.blueprint.weights(selectors.merge(trainable, context.frozen))
-
   def with_tuners_loss(self, output: LossOutput, weights: Params, batch: Batch) -> LossOutput:
     for tuner in each_of(self.run.tuner):
       if (added_BL := tuner.added_loss(self._network, weights, batch)) is not None:

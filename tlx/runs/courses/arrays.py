@@ -67,7 +67,7 @@ class ArrayCourse(Course):
 
   def layers(self, params: Params, batch: Batch, context: Context) -> list[jax.Array]:
     network = cast(Backbone, self.job.blueprint.architecture).build(self.job.execution.dtype)
-    weights = self.job.blueprint.weights(selectors.merge(params, context.frozen))
+    weights = self.job.weights(params, context)
     _, sown = network.apply({"params": weights}, batch, None, None, mutable="intermediates")
     if not (layers := jax.tree.leaves(sown)):
       raise UserError("PODNet needs a network that sows its layers as intermediates.")

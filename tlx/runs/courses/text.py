@@ -12,7 +12,7 @@ import numpy as np
 from jax.sharding import Mesh
 
 from tlx.continual.strategy import Outputs
-from tlx.core import selectors, sharding
+from tlx.core import sharding
 from tlx.core.errors import UserError, listing
 from tlx.core.ragged import Examples, gather
 from tlx.core.types import Batch, Context, Params
@@ -167,7 +167,7 @@ class TextCourse(Course):
   def _network(self, params: Params, context: Context, exact: bool) -> tuple[Any, Params]:
     job = self.job
     network = build_network(job.origin.architecture, job.exact if exact else job.execution)
-    return network, job.blueprint.weights(selectors.merge(params, context.frozen))
+    return network, job.weights(params, context)
 
 
 def _rounded(width: int) -> int:
