@@ -20,12 +20,13 @@ def sweep(
   scale: str | None = None,
   part: tuple[int, int] = (0, 1),
   stage: str | None = None,
+  only: str | Sequence[str] = (),
   mesh: Mapping[str, int] | None = None,
 ) -> reports.Report:
   """Trains whatever these studies need and `out` lacks, and writes their report.
 
-  `part` is this job's number, from 0, and how many jobs share the work. With `stage`, the
-  others are left for other calls.
+  `part` is this job's number, from 0, and how many jobs share the work. With `stage`, or
+  with the variants in `only`, the others are left for other calls.
 
   >>> print(tlx.sweep("experiments/t5_study/table04.gin", "out/t5", scale="smoke"))
   """
@@ -35,7 +36,7 @@ def sweep(
   lab, lines = Lab(paths.as_path(out)), [*files.bindings("runs.Run", mesh=mesh), *as_list(bindings)]
   hosts.on_leader("folder", lab.refuse_if_foreign)
   grids = [Grid(files.find(study), scale, lines) for study in as_list(studies)]
-  failures = sweeps.run(lab, grids, part, stage)
+  failures = sweeps.run(lab, grids, part, stage, as_list(only))
   found = reports.Report.of(lab, [grid.name for grid in grids])
   if hosts.is_leader() and part[1] == 1:  # parts would race to write it
     reports.Report.of(lab).write(lab.path)

@@ -12,6 +12,7 @@ def add_commands(command: Command) -> None:
   add_scale(sweep)
   sweep.add_argument("--part", type=_part, metavar="I/N", help="this job's share, with I from 0")
   sweep.add_argument("--stage", metavar="NAME", help="run only this stage")
+  sweep.add_argument("--only", action="append", metavar="VARIANT", help="leave the other variants")
   sweep.add_argument("--mesh", type=mesh, metavar="data=2,fsdp=2,model=2")
   add_bindings(sweep)
   add_hosts(sweep)

@@ -20,13 +20,19 @@ _log = logging.getLogger(__name__)
 _UNDER_WAY = "It has begun and not ended. If no job is running it, its process was killed."
 
 
-def run(lab: Lab, grids: Sequence[Grid], part: tuple[int, int], stage: str | None) -> list[str]:
+def run(
+  lab: Lab, grids: Sequence[Grid], part: tuple[int, int], stage: str | None, only: Sequence[str]
+) -> list[str]:
   """Returns a line for each run that failed, or that lacked the run it starts from."""
   if twice := {a.name for a, b in itertools.combinations(grids, 2) if a.name == b.name}:
     raise UserError(f"Studies in one folder need files of different names: {listing(twice)}.")
   if stage and stage not in (known := {name for grid in grids for name in grid.study.stages}):
     raise UserError(f"There is no stage {stage!r}. {suggest(stage, known)}")
-  every = (work for grid in grids for work in _needed(grid) if stage in (None, work.stage.name))
+  for name in only:
+    if name not in (known := {variant for grid in grids for variant in grid.cells}):
+      raise UserError(f"There is no variant {name!r}. {suggest(name, known)}")
+  needed = (work for grid in grids for work in _needed(grid, only))
+  every = (work for work in needed if stage in (None, work.stage.name))
   own = {work.name: work for work in shares(list(dict.fromkeys(every)), part[1])[part[0]]}
   for grid in grids:
     hosts.on_leader("folder", functools.partial(lab.enter, grid.name, _record(grid)))
@@ -58,9 +64,10 @@ def _cost(works: Sequence[Work]) -> int:
   return sum(work.stage.cost for work in works)
 
 
-def _needed(grid: Grid) -> Iterator[Work]:
+def _needed(grid: Grid, only: Sequence[str]) -> Iterator[Work]:
   """Seed by seed, so that a whole table is there early."""
-  for cells in itertools.chain(*zip(*grid.cells.values(), strict=True)):
+  wanted = [seeds for variant, seeds in grid.cells.items() if not only or variant in only]
+  for cells in itertools.chain(*zip(*wanted, strict=True)):
     for work in cells.values():
       yield from work.lineage()
 
