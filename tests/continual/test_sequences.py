@@ -99,6 +99,22 @@ def test_each_term_acts_from_the_second_task_and_holds_the_model(strategy, plain
   assert drift[0] < drift[1]
 
 
+@pytest.mark.parametrize("frozen", [None, "layer_1/*"])
+def test_copies_of_the_weights_leave_the_rest_of_the_state_whole(frozen):
+  """On a GPU, XLA mixes up a program's outputs if one comes twice and its inputs are donated."""
+  network, strategies = models.Perceptron((5, 5, 5)), [continual.LwF(), continual.LUCIR()]
+  job = make_job(dataclasses.replace(arrays(strategies), network=network, frozen=frozen))
+  state, _ = jax.jit(job.learner.step)(job.first_state(), job.batch(0), jax.random.key(0))
+  before = jax.tree.map(np.array, state)
+  after, _ = job._reach(state)
+  for name in ("lwf", "lucir"):
+    np.testing.assert_equal(jax.device_get(after.frozen["continual"][name]), before.trainable)
+  np.testing.assert_equal(*jax.device_get([after.trainable, before.trainable]))
+  np.testing.assert_equal(
+    *map(jax.tree.leaves, jax.device_get([after.optimizer, before.optimizer]))
+  )
+
+
 def test_the_untrained_model_is_scored_among_the_classes_that_have_come_before():
   tasks = data.permuted(data.labelled_arrays(blobs(60, 1), blobs(60, 2)), 2)
   jobs = (

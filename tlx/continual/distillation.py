@@ -6,8 +6,9 @@ from dataclasses import dataclass
 import jax
 import jax.numpy as jnp
 
-from tlx.continual.strategy import OUTPUTS, Lesson, Problem, Strategy, copied, masked
+from tlx.continual.strategy import OUTPUTS, Lesson, Problem, Strategy, masked
 from tlx.core.checks import require_positive
+from tlx.core.copies import copied
 from tlx.core.types import Params
 from tlx.models.backbones import unit
 

@@ -8,8 +8,9 @@ import jax
 import jax.numpy as jnp
 import optax
 
-from tlx.continual.strategy import ANY, OUTPUTS, Lesson, Problem, Strategy, copied, masked
+from tlx.continual.strategy import ANY, OUTPUTS, Lesson, Problem, Strategy, masked
 from tlx.core.checks import require_at_least, require_positive
+from tlx.core.copies import copied
 from tlx.core.errors import UserError
 from tlx.core.types import Batch, Context, Params
 

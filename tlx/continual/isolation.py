@@ -5,7 +5,8 @@ from dataclasses import dataclass
 import jax
 import jax.numpy as jnp
 
-from tlx.continual.strategy import CLASSES, Lesson, Problem, Strategy, classification, copied
+from tlx.continual.strategy import CLASSES, Lesson, Problem, Strategy, classification
+from tlx.core.copies import copied
 from tlx.core.types import LossOutput, Params
 
 

@@ -131,8 +131,3 @@ def classification(outputs: Outputs, allowed: jax.Array) -> LossOutput:
   accuracy = Mean(weights * (logits.argmax(axis=-1) == targets), weights)
   nats, _ = cross_entropy(logits, targets)
   return LossOutput(Mean(weights * nats, weights), {"accuracy": accuracy})
-
-
-def copied(tree: Params) -> Params:
-  """Since the train step writes over the parameters."""
-  return jax.tree.map(jnp.copy, tree)

@@ -63,8 +63,11 @@ class ContinualJob(Job):
     learner = job.learner
     self.assemble(learner.trainable, apart=learner.apart is not None)  # type: ignore[arg-type]
     self._hits = jax.jit(self._count_hits)
-    shardings = sharding.of(self.abstract_state)
-    self._end_task = jax.jit(self._after_task, out_shardings=shardings, donate_argnums=0)
+    like = sharding.of(self.abstract_state)
+    # Nothing is donated, since a strategy may return one array twice: see `copied`.
+    self._end_task = jax.jit(
+      self._after_task, out_shardings=(like.trainable, like.frozen[CONTINUAL])
+    )
 
   def batch(self, step: int, rows: np.ndarray | None = None) -> Batch:
     task = self.stream.task_at(step)
@@ -231,9 +234,12 @@ class ContinualJob(Job):
     for name, strategy in self.strategies.items():
       if strategy.examples:
         samples[name] = self.course.one_a_row(self.stream.sample(task, strategy.examples), rng)
-    return self._end_task(state, samples, np.array(scores, np.float32)), named
+    trainable, own = self._end_task(state, samples, np.array(scores, np.float32))
+    return with_own(state._replace(trainable=trainable), own), named
 
-  def _after_task(self, state: TrainState, samples: dict[str, Batch], scores: Any) -> TrainState:
+  def _after_task(
+    self, state: TrainState, samples: dict[str, Batch], scores: Any
+  ) -> tuple[Params, Params]:
     (frozen, own), trainable = own_apart(state.frozen), state.trainable
     key = jax.random.fold_in(jax.random.key(self.run.seed), own["done"])
     context, after = Context(key, state.step, frozen), {}
@@ -242,7 +248,7 @@ class ContinualJob(Job):
       after[name], replaced = strategy.after_task(lesson, own.get(name, {}))
       trainable = trainable if replaced is state.trainable else replaced
     after |= {"done": own["done"] + 1, "scores": own["scores"].at[own["done"] + 1].set(scores)}
-    return with_own(state._replace(trainable=trainable), after)
+    return trainable, selectors.merge(own, after)
 
   def _scores(self, params: Params, has_begun: bool = True) -> np.ndarray:
     done, scores = int(hosts.whole(params[CONTINUAL]["done"])), []

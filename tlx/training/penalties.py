@@ -9,6 +9,7 @@ import jax.numpy as jnp
 
 from tlx.core import selectors
 from tlx.core.checks import check_fields, require_at_least, require_positive
+from tlx.core.copies import copied
 from tlx.core.errors import UserError
 from tlx.core.precision import sum_of_squares
 from tlx.core.selectors import Selector
@@ -41,9 +42,9 @@ class PullToStart:
 
   def init(self, trainable: Params, new: Collection[str]) -> Params:
     chosen = selectors.flatten(selectors.split(trainable, self.pulled)[0])
-    if not (start := {path: jnp.copy(leaf) for path, leaf in chosen.items() if path not in new}):
+    if not (start := {path: leaf for path, leaf in chosen.items() if path not in new}):
       raise UserError("PullToStart has nothing to pull: only a new head trains. Drop it.")
-    return selectors.unflatten(start)
+    return selectors.unflatten(copied(start))
 
   def __call__(self, trainable: Params, state: Params) -> jax.Array:
     now, start = selectors.flatten(trainable), selectors.flatten(state)
