@@ -109,10 +109,8 @@ def test_copies_of_the_weights_leave_the_rest_of_the_state_whole(frozen):
   after, _ = job._reach(state)
   for name in ("lwf", "lucir"):
     np.testing.assert_equal(jax.device_get(after.frozen["continual"][name]), before.trainable)
-  np.testing.assert_equal(*jax.device_get([after.trainable, before.trainable]))
-  np.testing.assert_equal(
-    *map(jax.tree.leaves, jax.device_get([after.optimizer, before.optimizer]))
-  )
+  kept = [jax.tree.leaves([each.trainable, each.optimizer]) for each in (after, before)]
+  np.testing.assert_equal(*jax.device_get(kept))
 
 
 def test_the_untrained_model_is_scored_among_the_classes_that_have_come_before():
