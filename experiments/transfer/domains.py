@@ -16,7 +16,7 @@ def amazon(out, seeds):
 
 
 def adapted(out, seeds):
-  """From books to kitchen goods, the widest gap."""
+  """From books to kitchen goods."""
   options = {"task": ["amazon_books", "amazon_kitchen"], "source": "amazon_books", "seeds": seeds}
   sizes = {"steps": 60, "adapt_steps": 60, "batch_size": 16, "input_length": 64}
   return tlx.transfer(T5, out=out, **options, **sizes)
