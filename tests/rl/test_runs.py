@@ -114,7 +114,7 @@ def test_a_run_starts_from_another_under_a_tuner(whole):
   ).first_state()
   assert set(state.trainable["layer_0"]) == {"lora_a", "lora_b"}
   assert_close({**state.frozen, "policy": state.trainable["policy"]}, parent, tolerance=0)
-  with pytest.raises(UserError, match="same network"):
+  with pytest.raises(UserError, match="of the same shape"):
     make_job(dataclasses.replace(run, network=models.Perceptron((9,))))
 
 

@@ -30,7 +30,7 @@ from tlx.runs.run import NOT_FOR_FROZEN
 from tlx.studies import Comparison, Trial
 from tlx.training.reporting import logged_rows
 from tlx.training.stopping import on_sigterm
-from tlx.tuning.tuner import NO_TRANSFORMER
+from tlx.tuning.tuner import NoTransformerError
 
 TUNINGS = ("frozen", "lora", "adapter", "prefix", "full")
 
@@ -67,8 +67,8 @@ def compare(
   options |= {"model": model, "train": train, "eval": eval}
   plans = {name: options | {"tuning": own} for name, own in names.items()}
   plans |= {"frozen": _without_steps(plans["frozen"])} if "frozen" in plans else {}
-  for name, cause in _in_own_process(_mistakes, plans).items():
-    if tuning or not (name == "frozen" or cause == NO_TRANSFORMER):
+  for name, (cause, is_own) in _in_own_process(_mistakes, plans).items():
+    if tuning or not is_own:
       raise UserError(f"With {name}: {cause}")
     _log.warning("%s left out: %s", "Frozen features are" if name == "frozen" else name, cause)
     del plans[name]
@@ -156,16 +156,20 @@ def serve(function: Callable[[Any], Any], request: str, reply: str) -> None:
   Path(reply).write_text(json.dumps(answer))
 
 
-def _mistakes(plans: Mapping[str, dict[str, Any]]) -> dict[str, str]:
-  """By tuning. Frozen features go last, so that a mistake in all is not taken for theirs."""
+def _mistakes(plans: Mapping[str, dict[str, Any]]) -> dict[str, tuple[str, bool]]:
+  """By tuning: the cause, and whether the others are free of it.
+
+  Frozen features go last, so that a mistake in all is not taken for theirs.
+  """
   logging.getLogger("tlx").setLevel(logging.ERROR)  # the runs will say the rest
   causes = {}
   for name in sorted(plans, key=lambda name: name == "frozen"):
     try:
       finetune(**plans[name], out=ONLY_CHECK)
     except UserError as error:
-      causes[name] = str(error)
-      if causes[name] != NO_TRANSFORMER:
+      is_own = name == "frozen" or isinstance(error, NoTransformerError)
+      causes[name] = str(error), is_own
+      if not is_own:
         break
   return causes
 

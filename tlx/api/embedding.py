@@ -68,6 +68,8 @@ def embed_file(
   out, columns = paths.as_path(out), as_list(input)
   if out.suffix.lower() not in (".npy", ".parquet") or hosts.on_leader("folder", out.exists):
     raise UserError(f"{out} must be a new file, whose name ends in .npy or .parquet.")
+  if not paths.as_path(file).is_dir():
+    existing_file(file)  # before a model is fetched
   if reads_media(model := any_loaded(model)):
     found, columns = media.in_parts(file, columns), columns or ["file"]
     inputs: Any = (([[name] for name in names], sources) for names, sources in found)

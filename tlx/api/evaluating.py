@@ -281,15 +281,11 @@ def _few_shot(
 ) -> dict[str, float]:
   """On episodes like those of training or, once it is adapted, on each row."""
   if model.support is None:
-    spec = model.base.spec
-    if not spec.classes:
+    if not model.base.spec.classes:
       raise UserError("This run was not meta-trained on a table. In Python, use its evaluate().")
     table = data_lib.labelled_table(None, columns, target, file, template=template)
     return model.evaluate(
-      data_lib.FewShot(
-        table, spec.outputs, spec.support_size // spec.outputs, spec.queries, spec.unlabelled
-      ),
-      count=limit or DEFAULT_EPISODES,
+      data_lib.FewShot.like(model.base.spec, table), count=limit or DEFAULT_EPISODES
     )
   labels = model.usage.labels
   task = data_lib.table_task(None, columns, target, paths.name_of(file), labels=labels)

@@ -71,9 +71,8 @@ def evaluate(
   assert pool
   pool = dataclasses.replace(pool, inputs=instructed(model, pool.inputs, prefix))
   if isinstance(model, FewShotModel) and model.support is None:
-    spec = model.base.spec
-    sizes = (spec.outputs, spec.support_size // spec.outputs, spec.queries, spec.unlabelled)
-    return model.evaluate(data.FewShot(examples, *sizes), count=limit or DEFAULT_EPISODES)
+    episodes = data.FewShot.like(model.base.spec, examples)
+    return model.evaluate(episodes, count=limit or DEFAULT_EPISODES)
   pool = pool.part(sample(len(pool.labels), limit)).read_by(model.blueprint.architecture)
   goal = model.goal if isinstance(model, ArrayModel) else Classes(model.usage.labels or ())
   goal.check(pool)

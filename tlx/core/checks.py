@@ -58,6 +58,12 @@ def require_share(**values: float) -> None:
       raise UserError(f"{name} must be at least 0 and below 1, not {value}.")
 
 
+def require_unit(**values: float) -> None:
+  for name, value in values.items():
+    if not 0 <= value <= 1:
+      raise UserError(f"{name} must be from 0 to 1, not {value}.")
+
+
 def require_seed(seed: int) -> None:
   if not 0 <= seed < 2**31:
     raise UserError(f"seed must be from 0 to 2**31 - 1, not {seed}.")

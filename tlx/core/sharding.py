@@ -89,7 +89,7 @@ def laid_out(mesh: Mesh | None, taken: tuple[str, ...] = ()) -> Iterator[None]:
     _layout.reset(token)
 
 
-def jit_on_mesh(static_argnums: Sequence[int]) -> Callable[..., Callable[..., Any]]:
+def jit_on_mesh(static_argnums: Sequence[int], **options: Any) -> Callable[..., Callable[..., Any]]:
   """`jax.jit` for a function that is then called with a mesh first, and is laid out on that."""
 
   def decorate(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -97,7 +97,8 @@ def jit_on_mesh(static_argnums: Sequence[int]) -> Callable[..., Callable[..., An
       with laid_out(mesh):
         return function(*args)
 
-    return jax.jit(on_mesh, static_argnums=[0, *(place + 1 for place in static_argnums)])
+    static = [0, *(place + 1 for place in static_argnums)]
+    return jax.jit(on_mesh, static_argnums=static, **options)
 
   return decorate
 

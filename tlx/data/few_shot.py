@@ -40,6 +40,12 @@ class FewShot:
     require_at_least(1, shots=self.shots, queries=self.queries)
     require_at_least(0, unlabelled=self.unlabelled)
 
+  @staticmethod
+  def like(spec: Spec, examples: Labelled) -> "FewShot":
+    """Episodes of the same sizes, from other examples."""
+    shots = spec.support_size // spec.outputs
+    return FewShot(examples, spec.outputs, shots, spec.queries, spec.unlabelled)
+
   def open(self, split: str, layout: Layout = Layout()) -> Sampler | None:  # noqa: B008
     pools = {name: pool for name in _SPLITS if (pool := self.examples.pool(name, layout))}
     for first, second in itertools.combinations(pools.values(), 2):

@@ -14,7 +14,7 @@ FORMATS = ("JPEG", "PNG", "WEBP", "AVIF", "GIF", "BMP", "TIFF", "PPM")
 SUFFIXES = {".jpg", ".jpeg", ".jfif", ".png", ".webp", ".avif", ".gif", ".bmp", ".tif", ".tiff"}
 SUFFIXES |= {".ppm", ".pgm", ".heic", ".heif"}  # the last two, to be refused and not passed over
 FAULTS = (OSError, ValueError, SyntaxError, EOFError, struct.error, Image.DecompressionBombError)
-AT_ONCE = 8 * 224**2  # pixels in a CPU's batch
+AT_ONCE = 4 * 224**2  # pixels in a CPU's batch
 _MOST_ELONGATED = 100
 
 

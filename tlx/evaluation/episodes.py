@@ -28,9 +28,14 @@ def score_episodes(
   for name in parts[0]:
     scores_ES = np.concatenate([part[name][:at_once] for part in parts])[:count].astype(np.float64)
     results |= summary(name, scores_ES[:, -1])
-    for step, scores_E in enumerate(scores_ES.T if scores_ES.shape[1] > 1 else ()):
-      by_step |= summary(f"step_{step}/{name}", scores_E)
+    by_step |= summary_by_step(name, scores_ES)
   return results | {"episodes": count} | by_step
+
+
+def summary_by_step(name: str, scores_ES: np.ndarray) -> dict[str, float]:
+  """Empty if there is only one."""
+  steps = enumerate(scores_ES.T if scores_ES.shape[1] > 1 else ())
+  return {f"step_{n}/{key}": x for n, own in steps for key, x in summary(name, own).items()}
 
 
 def summary(name: str, scores: np.ndarray) -> dict[str, float]:

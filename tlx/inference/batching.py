@@ -1,10 +1,14 @@
-"""Groups inputs of similar length into a few padded shapes."""
+"""Groups inputs of similar length into a few padded shapes, and batches into calls."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from typing import Any
 
+import jax
+import jax.numpy as jnp
 import numpy as np
 
 from tlx.core.ragged import Ragged
+from tlx.core.types import Batch
 
 _MAX_ROWS, _MAX_TOKENS, _MAX_ANSWERS, _MIN_WIDTH = 64, 4096, 256, 32
 
@@ -27,3 +31,18 @@ def by_length(
     tokens, segments = inputs.take(indices).pad(rows, width)
     yield indices, {"inputs": tokens, "input_segments": segments}
     start += len(indices)
+
+
+def over_first(count: int, batches: Batch, function: Callable[[Batch], Any]) -> Any:
+  """Its results for the first few of stacked batches, since each call allocates scratch memory."""
+
+  @jax.jit  # traced once for both uses
+  def one(index: int) -> Any:
+    return function(jax.tree.map(lambda array: array[index], batches))
+
+  def add(index: int, results: Any) -> Any:
+    return jax.tree.map(lambda every, new: every.at[index].set(new), results, one(index))
+
+  room = len(batches["inputs"])
+  empty = jax.tree.map(lambda x: jnp.zeros((room, *x.shape), x.dtype), one.eval_shape(0))
+  return jax.lax.fori_loop(0, count, add, empty)

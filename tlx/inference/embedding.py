@@ -6,14 +6,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from tlx.core.errors import UserError
 from tlx.core.ragged import Ragged
 from tlx.core.types import Batch, Params
 from tlx.inference.rows import one_target_each, run_packed
 from tlx.layers import segments
 from tlx.models.backbones import unit
 from tlx.models.ensembles import require_single
-from tlx.models.model import Model
+from tlx.models.model import Model, require_layers
 from tlx.models.network import Network
 
 
@@ -23,12 +22,7 @@ def embed(
   """The pooled states of these layers, side by side. Layer 0 is the embedding, and -1 the last."""
   segments.require_pooling(pooling)
   require_single(model, "embed texts")
-  stack = model.params.get("encoder") or model.params.get("decoder", ())
-  depth = sum(name.startswith("layer_") for name in stack)
-  if not layers or not all(-depth - 1 <= layer <= depth for layer in layers):
-    raise UserError(
-      f"This model's layers run from 0, its embedding, to {depth}. Choose among them."
-    )
+  require_layers(model.params, layers)
   if not len(inputs):
     return np.zeros((0, len(layers) * model.network.width), np.float32)
   examples = one_target_each(inputs)

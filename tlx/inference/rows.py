@@ -6,7 +6,6 @@ from collections.abc import Callable, Hashable, Iterator
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jax.sharding import Mesh
 from tqdm import tqdm
@@ -15,7 +14,7 @@ from tlx.core import hosts, meshes, placing, selectors, sharding
 from tlx.core.ragged import Examples, Ragged, spans
 from tlx.core.types import Batch, Params
 from tlx.data.packing import with_slots
-from tlx.inference.batching import power_of_two
+from tlx.inference.batching import over_first, power_of_two
 from tlx.models.model import Model, has_prompt
 from tlx.models.network import Network
 
@@ -62,25 +61,16 @@ def _run(
   function: Callable[..., Any],
   settings: tuple[tuple[str, Any], ...],
 ) -> Any:
-  """Several batches to a call, since each allocates its scratch memory and rounds the weights."""
+  """The weights are rounded once for all of a call's batches."""
   if network.dtype == "bfloat16":
     rounded = selectors.matches(params, "*/layer_*/kernel")
     params = jax.tree.map(
       lambda is_so, x: x.astype(network.dtype) if is_so and isinstance(x, jax.Array) else x,
       *(rounded, params),
     )
-
-  @jax.jit  # traced once for both uses
-  def one(index: int) -> Any:
-    batch = jax.tree.map(lambda array: array[index], batches)
-    return function(network, params, batch, *arrays, **dict(settings))
-
-  def add(index: int, results: Any) -> Any:
-    return jax.tree.map(lambda every, new: every.at[index].set(new), results, one(index))
-
-  room = len(batches["inputs"])
-  empty = jax.tree.map(lambda x: jnp.zeros((room, *x.shape), x.dtype), one.eval_shape(0))
-  return jax.lax.fori_loop(0, count, add, empty)
+  return over_first(
+    count, batches, lambda own: function(network, params, own, *arrays, **dict(settings))
+  )
 
 
 def fitted(model: Model, batch: Batch) -> Batch:

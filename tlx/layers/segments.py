@@ -1,7 +1,10 @@
 """Where things are in packed rows. Segments number a row's examples from 1, and 0 is padding."""
 
+from typing import Any
+
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from tlx.core.errors import UserError, suggest
 
@@ -11,6 +14,11 @@ POOLINGS = ("mean", "first", "last", "max")
 def segment_mask(queries_BL: jax.Array, keys_BM: jax.Array) -> jax.Array:
   """Lets tokens see their own example only."""
   return queries_BL[:, :, None] == keys_BM[:, None, :]
+
+
+def within(lengths_N: Any, rows: Any) -> Any:
+  """Which columns of padded `rows` are real. It runs on the host too."""
+  return lengths_N[:, None] > np.arange(rows.shape[1])
 
 
 def places(segments_BL: jax.Array) -> jax.Array:

@@ -63,15 +63,22 @@ class MediaNetwork(nn.Module, kw_only=True):  # type: ignore[call-arg]
   def front(self, batch: Batch, seed: Seed) -> tuple[jax.Array, jax.Array]:
     return self.embedding(batch, seed)
 
+  @property
+  def pools(self) -> bool:
+    """Whether `body` does, which leaves far less to store. A mix of means is the mean of a mix."""
+    if self.per_frame or not (top := self.top):
+      return not self.per_frame
+    return top.mix and top.pooling == "mean" and not (top.convolutions or top.lstm_layers)
+
   def body(self, batch: Batch, seed: Seed = None) -> States:
     """No more than what comes after it reads."""
     if self.top and self.top.mix:
       layers, own_NL = self.every_layer(batch, seed)
-      if self.per_frame or not only_averages(self.top):
+      if not self.pools:
         return States(layers, own_NL)
       return States([segments.means(x, _whole(own_NL), own_NL) for x in layers], _whole(own_NL))
     x_NLD, own_NL = self.front(batch, seed)
-    if self.top or self.per_frame:
+    if not self.pools:
       return States([self.encoder(x_NLD, own_NL, seed=seed)], own_NL)
     if self.pooling == "first":  # so the last layer computes no other column
       x_N1D = self.encoder(x_NLD, own_NL, seed=seed, columns_BS=0 * _whole(own_NL))
@@ -99,11 +106,6 @@ class MediaNetwork(nn.Module, kw_only=True):  # type: ignore[call-arg]
   @nn.nowrap
   def run(self, method: str, params: Params, *args: Any) -> Any:
     return self.apply({"params": params}, *args, method=method)
-
-
-def only_averages(top: TaskLayers) -> bool:
-  """Then each layer is averaged before it is mixed, which leaves far less to store."""
-  return top.pooling == "mean" and not (top.convolutions or top.lstm_layers)
 
 
 def _whole(own_NL: jax.Array) -> jax.Array:

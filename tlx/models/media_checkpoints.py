@@ -11,7 +11,6 @@ from tlx.core.errors import UserError, listing
 from tlx.core.fingerprints import checksum
 from tlx.core.types import Params
 from tlx.models import configs, huggingface
-from tlx.models.heads import READOUT
 from tlx.models.media import MediaFamily, reads_frames
 from tlx.models.model import ArrayOrigin
 from tlx.models.usage import Usage
@@ -89,10 +88,9 @@ def _document(path: Path) -> dict[str, Any]:
 def export(
   network: MediaFamily, params: Params, labels: Sequence[str] | None, folder: Path, shard_bytes: int
 ) -> None:
-  """With no `labels`, the readout is left out."""
+  """`params` hold a readout if there are `labels`."""
   network, params = network.for_export(params)
   head = ("ctc" if reads_frames(network) else "classify") if labels else None
-  params = {part: params[part] for part in params if head or part != READOUT}
   config = {"model_type": network.model_type, "architectures": [network.hf_classes[head]]}
   documents = {_PROCESSOR: {**network.processor, **network.to_processor()}}
   settings: dict[str, Any] = {}

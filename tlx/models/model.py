@@ -110,12 +110,7 @@ class Origin:
     if before != after:
       replaced += (TASK_LAYERS,)
     new = tuple(p for p in every if not (p in own or self.holds(p)) or p.startswith(replaced))
-
-    def read(abstract: Params) -> Params:
-      wanted = selectors.flatten(abstract)
-      fresh, kept = selectors.split(abstract, [path for path in new if path in wanted])
-      return selectors.merge(self.read(kept), fresh and random_params(architecture, seed, fresh))
-
+    read = functools.partial(read_with_new, self, architecture, new, seed)
     return dataclasses.replace(self, architecture=architecture, read=read, new=new)
 
   def untied(self) -> "Origin":
@@ -164,6 +159,24 @@ class ArrayOrigin:
 
 
 AnyOrigin = Origin | ArrayOrigin
+
+
+def read_with_new(
+  origin: AnyOrigin, architecture: Family, new: Sequence[str], seed: int, abstract: Params
+) -> Params:
+  """The origin's parameters, but random ones of `architecture` at the `new` paths."""
+  fresh, kept = selectors.split(abstract, list(selectors.flatten(abstract).keys() & new))
+  made = fresh and random_params(architecture, seed, fresh)
+  return selectors.merge(kept and origin.read(kept), made)
+
+
+def require_layers(params: Params, layers: Sequence[int]) -> None:
+  stack = params.get("encoder") or params.get("decoder", ())
+  depth = sum(name.startswith("layer_") for name in stack)
+  if not layers or not all(-depth - 1 <= layer <= depth for layer in layers):
+    raise UserError(
+      f"This model's layers run from 0, its embedding, to {depth}. Choose among them."
+    )
 
 
 def has_prompt(params: Params) -> bool:

@@ -113,7 +113,7 @@ class _FrontEnds(nn.Module):
       SOUND: self.sound(values_NLF[..., : own.bands * own.stacked]),
     }
     x_NLD = sum(jnp.where(kinds_NL1 == kind, each, 0) for kind, each in vectors.items())
-    own_NL = _within(batch["lengths"], batch["inputs"])
+    own_NL = segments.within(batch["lengths"], batch["inputs"]).astype(jnp.int32)
     return self.positions.add(jnp.asarray(x_NLD), jnp.arange(own_NL.shape[1]) * own_NL), own_NL
 
   def spelt(self, bytes_NL: jax.Array) -> jax.Array:
@@ -138,7 +138,8 @@ class _Multimodal(MediaNetwork):
   ) -> jax.Array:
     if "targets" not in batch:
       return super().__call__(batch, key)
-    seed, own_NS = seed_from(key), _within(batch["letters"], batch["targets"])
+    seed = seed_from(key)
+    own_NS = segments.within(batch["letters"], batch["targets"]).astype(jnp.int32)
     previous_NS = segments.previous_tokens(batch["targets"], own_NS, START)
     memory = self.encoder.memory(*self.front(batch, seed), seed)
     return self.decoder(self.embedding.spelt(previous_NS), own_NS, memory, seed)
@@ -167,7 +168,3 @@ class _Latents(nn.Module):
   def __call__(self, x_NLD: jax.Array) -> jax.Array:
     table = self.param("table", normal(1.0, "places", "embed"), (self.count, x_NLD.shape[-1]))
     return jnp.tile(table, (len(x_NLD), 1, 1))
-
-
-def _within(lengths_N: jax.Array, rows: jax.Array) -> jax.Array:
-  return (jnp.arange(rows.shape[1]) < lengths_N[:, None]).astype(jnp.int32)

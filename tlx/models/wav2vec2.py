@@ -20,6 +20,7 @@ from tlx.layers.basic import ACTIVATIONS, MLP, Dense, LayerNorm, normal, vector
 from tlx.layers.convolution import Convolution
 from tlx.layers.dropout import Dropout, Seed
 from tlx.layers.positions import Positions
+from tlx.layers.segments import within
 from tlx.layers.transformer import Block, Stack
 from tlx.models import family
 from tlx.models.family import Execution, Recipe, Tensor
@@ -218,7 +219,7 @@ class _Frames(nn.Module):
     project = Dense(own.width, ("patch", "embed"), dtype, bias=True, name="projection")
     x_NLD = project(LayerNorm(own.norm_epsilon, name="norm")(x_NTC))
     x_NLD = Dropout(self.execution.dropout)(x_NLD, seed)
-    is_real_NL = jnp.arange(x_NLD.shape[1]) < lengths_N[:, None]
+    is_real_NL = within(lengths_N, x_NLD)
     is_shown_NL = is_real_NL & ~batch["masked"] if "masked" in batch else is_real_NL
     x_NLD = jnp.where(is_shown_NL[..., None], x_NLD, 0)
     positions = _Positions(own.position_span, own.position_groups, dtype, name="positions")
@@ -226,7 +227,7 @@ class _Frames(nn.Module):
 
 
 def _standard_over_time(x_NTC: jax.Array, lengths_N: jax.Array, epsilon: float) -> jax.Array:
-  is_real_NT = jnp.arange(x_NTC.shape[1]) < lengths_N[:, None]
+  is_real_NT = within(lengths_N, x_NTC)
   shares_N1T = (is_real_NT.astype(x_NTC.dtype) / jnp.maximum(lengths_N, 1)[:, None])[:, None]
   x_NTC -= matmul(shares_N1T, x_NTC, "float32")
   return x_NTC * jax.lax.rsqrt(matmul(shares_N1T, x_NTC * x_NTC, "float32") + epsilon)

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tlx.core.checks import check_fields, require_at_least, require_share
+from tlx.core.checks import check_fields, require_at_least, require_share, require_unit
 from tlx.core.errors import UserError
 from tlx.models.wav2vec2 import Wav2Vec2
 
@@ -34,8 +34,7 @@ class SpeechUnits:
     require_at_least(2, units=self.units)
     require_at_least(1, span=self.span)
     require_share(starts=self.starts)
-    if not (0 <= self.overlapped <= 1 and 0 <= self.noisy <= 1):
-      raise UserError("overlapped and noisy are shares, from 0 to 1.")
+    require_unit(overlapped=self.overlapped, noisy=self.noisy)
 
   def clusters(self, clips: Sequence[np.ndarray], network: Wav2Vec2) -> np.ndarray:
     """Their centres, by k-means."""

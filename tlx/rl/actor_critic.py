@@ -5,10 +5,10 @@ from dataclasses import dataclass
 import jax
 import jax.numpy as jnp
 
-from tlx.core.checks import require_at_least, require_positive
+from tlx.core.checks import require_at_least, require_positive, require_unit
 from tlx.core.types import Context, LossOutput, Mean, Params
 from tlx.rl import rollouts
-from tlx.rl.agent import Agent, require_unit
+from tlx.rl.agent import Agent
 from tlx.rl.environment import Environment
 from tlx.rl.policy import Policy
 from tlx.rl.returns import Targets, vtrace

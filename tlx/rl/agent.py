@@ -6,7 +6,7 @@ from typing import ClassVar
 
 import jax
 
-from tlx.core.checks import check_fields, require_positive
+from tlx.core.checks import check_fields, require_positive, require_unit
 from tlx.core.errors import UserError
 from tlx.core.types import Context, LossOutput, Params
 from tlx.rl import rollouts
@@ -59,9 +59,3 @@ class Agent(abc.ABC):
       f"{type(self).__name__} has no inner update. Call play or act, in which a recurrent agent "
       "adapts by its memory, or train further with this run as Run.model."
     )
-
-
-def require_unit(**values: float) -> None:
-  for name, value in values.items():
-    if not 0 <= value <= 1:
-      raise UserError(f"{name} must be from 0 to 1, not {value}.")

@@ -11,8 +11,7 @@ from typing import ClassVar
 import jax
 import jax.numpy as jnp
 
-from tlx.core.checks import check_fields
-from tlx.rl.agent import require_unit
+from tlx.core.checks import check_fields, require_unit
 from tlx.rl.returns import discounted_sums
 
 

@@ -9,13 +9,13 @@ import jax
 import jax.numpy as jnp
 
 from tlx.core import selectors
-from tlx.core.checks import require_at_least, require_positive
+from tlx.core.checks import require_at_least, require_positive, require_unit
 from tlx.core.errors import UserError, suggest
 from tlx.core.selectors import Selector
 from tlx.core.types import Context, LossOutput, Mean, Params
 from tlx.meta import InnerLoop, curvature, replay
 from tlx.meta.descent import Descent, State
-from tlx.rl.agent import Agent, require_unit
+from tlx.rl.agent import Agent
 from tlx.rl.baselines import BASELINES
 from tlx.rl.environment import Environment
 from tlx.rl.estimators import DiCE, Estimator

@@ -10,8 +10,8 @@ from jax.sharding import Mesh
 from tlx.core import meshes, selectors
 from tlx.core.episodes import VALUES, Spec
 from tlx.core.types import Params
-from tlx.meta.base import READOUT
 from tlx.models import Execution
+from tlx.models.heads import READOUT
 from tlx.rl import Agent, Environment, Policy
 from tlx.rl.actions import Actions, actions_of
 from tlx.runs import records

@@ -18,6 +18,7 @@ from tlx.models import Execution, Usage
 from tlx.rl import Environment, Impala, Rollout, Task, batching, rollouts
 from tlx.rl.actors import ACTED, ActingLearner
 from tlx.rl.policy import HEADS
+from tlx.runs import origins
 from tlx.runs.agent_blueprint import AgentBlueprint
 from tlx.runs.agent_model import AgentModel
 from tlx.runs.blueprint import Blueprint
@@ -32,7 +33,6 @@ DEFAULT_STEPS = 500
 
 class AgentJob(Job):
   blueprint: AgentBlueprint
-  _parent: Saved | None
   units = ("frames", "tasks")
 
   def __init__(self, run: Run, mesh: Mesh | None = None) -> None:
@@ -50,13 +50,14 @@ class AgentJob(Job):
       raise UserError(
         f"{kinds} kinds of task share each batch. Make batch_size a multiple of that."
       )
-    self.origin, self.usage, self.agent, self.environment = None, Usage(), run.agent, run.data
+    self.usage, self.agent, self.environment = Usage(), run.agent, run.data
     plain = Blueprint(run.network, run.tuner, run.trainable)
     self.blueprint = AgentBlueprint.of(plain, run.agent, run.data)
+    self.origin = origins.find_for_arrays(run, mesh)
+    origins.require_fit(self.origin, self.blueprint)
     # bfloat16 would round observations, and the ratios of two policies, to three digits.
     self.execution = Execution("float32" if run.dtype == "auto" else resolve_dtype(run.dtype, mesh))
     self.steps, self.rows = run.steps or DEFAULT_STEPS, run.batch_size
-    self._parent, self._inherited = (None, {}) if run.model == Run.model else self._open_parent()
 
     each_device = math.ceil(run.batch_size / sharding.row_shards(mesh))
     at_once = self.blueprint.tasks_at_once(each_device, mesh)
@@ -95,22 +96,23 @@ class AgentJob(Job):
     return super().record() | self.blueprint.record()
 
   def first_extras(self) -> Params:
-    return self._parent.read(self._inherited) if self._parent else {}
+    saved = self._giver_of_heads
+    return saved.read({HEADS: self.abstract_params[HEADS]}) if saved else {}
 
   def new_paths(self) -> Sequence[str]:
-    if not self._parent or HEADS in self._inherited:
+    if not self.origin or self._giver_of_heads:
       return ()
     return list(selectors.flatten({HEADS: self.abstract_params[HEADS]}))
 
   @property
   def weights_from(self) -> str:
-    if not self._parent:
-      return super().weights_from
-    return self._parent.name + ("" if HEADS in self._inherited else ", with new heads")
+    return super().weights_from + (", with new heads" if self.new_paths() else "")
 
   @functools.cached_property
-  def weights_digest(self) -> str:
-    return digest(self._parent.fingerprint() if self._parent else self.run.seed)
+  def _giver_of_heads(self) -> Saved | None:
+    """The run that it starts from, if that one's heads fit."""
+    saved = open_saved(self.run.model) if self.origin else None
+    return saved if saved and saved.record.get("heads") == self.blueprint.head_shapes else None
 
   @functools.cached_property
   def _frames(self) -> int:
@@ -119,21 +121,6 @@ class AgentJob(Job):
 
   def _policy(self, trainable: Params, frozen: Params | None) -> Any:
     return self.blueprint.policy(self.execution, selectors.merge(trainable, frozen))
-
-  def _open_parent(self) -> tuple[Saved, Params]:
-    """The run to start from, and the shapes of its network and of its heads if they fit."""
-    saved, nowhere = open_saved(self.run.model), meshes.imagined()
-    theirs = saved and "network" in saved.record and not saved.record["tuner"] and saved.blueprint()
-    own = self.blueprint.own_shapes(nowhere)
-    if not (saved and theirs) or theirs.own_shapes(nowhere) != own:
-      raise UserError(
-        "An agent starts from a run with the same network, inputs of the same shape and no tuner, "
-        f"and {self.run.model} is none. Give such a run as Run.model, or drop it."
-      )
-    shapes = self.blueprint.own_shapes(self.mesh)
-    if saved.record.get("heads") == self.blueprint.head_shapes:
-      shapes[HEADS] = self.blueprint.shapes(self.mesh)[HEADS]
-    return saved, shapes
 
 
 class ImpalaJob(AgentJob):

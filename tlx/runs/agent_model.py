@@ -14,7 +14,7 @@ from tlx.core import hosts, placing, selectors, sharding
 from tlx.core.checks import require_at_least, require_seed
 from tlx.core.errors import UserError
 from tlx.core.types import Batch, Params
-from tlx.evaluation.episodes import summary
+from tlx.evaluation.episodes import summary, summary_by_step
 from tlx.models import Execution
 from tlx.rl import Agent, Environment, Rollout, Task, batching
 from tlx.rl.policy import Memory
@@ -129,9 +129,7 @@ class AgentModel:
     results: dict[str, float] = {}
     total = (count or DEFAULT_TASKS) * (len(kinds) or 1)
     for name, scores_ES in self.scores(split, total).items():
-      results |= summary(name, scores_ES[:, -1])
-      for step, scores_E in enumerate(scores_ES.T if scores_ES.shape[1] > 1 else ()):
-        results |= summary(f"step_{step}/{name}", scores_E)
+      results |= summary(name, scores_ES[:, -1]) | summary_by_step(name, scores_ES)
       for number, kind in enumerate(kinds):
         results |= summary(f"{kind}/{name}", scores_ES[number :: len(kinds), -1])
     return results | {"tasks": total}

@@ -21,6 +21,7 @@ from tlx.data.labelled import Pool, array_batches
 from tlx.data.media import Media, rung
 from tlx.evaluation import metrics
 from tlx.evaluation.evaluators import sample
+from tlx.layers.segments import within
 from tlx.meta import Base
 from tlx.models import Usage
 from tlx.models.media_checkpoints import BLANK
@@ -180,25 +181,22 @@ class Transcripts(Goal):
     targets_NS = np.zeros((len(texts), rung(lengths.max(initial=16), 1)), np.int32)
     for row, text in zip(targets_NS, texts, strict=True):
       row[: len(text)] = list(map(self.labels.index, text))
-    return {**batch, "targets": targets_NS, "letters": lengths, "frames": _frames(pool)[indices]}
+    frames_N = _frames(_media(pool)[indices])
+    return {**batch, "targets": targets_NS, "letters": lengths, "frames": frames_N}
 
   def loss(self, base: Base, outputs: jax.Array, batch: Batch) -> LossOutput:
-    def paddings(lengths_N: jax.Array, array: jax.Array) -> jax.Array:
-      return (jnp.arange(array.shape[1]) >= lengths_N[:, None]).astype(outputs.dtype)
-
     targets_NS, letters_N, weights_N = batch["targets"], batch["letters"], batch["weights"]
-    sides = (outputs, paddings(batch["frames"], outputs), targets_NS)
-    blank = self.labels.index(BLANK)
-    nats_N = optax.ctc_loss(*sides, paddings(letters_N, targets_NS), blank_id=blank)
+    heard = outputs, 1.0 - within(batch["frames"], outputs)
+    spelt = targets_NS, 1.0 - within(letters_N, targets_NS)
+    nats_N = optax.ctc_loss(*heard, *spelt, blank_id=self.labels.index(BLANK))
     return LossOutput(Mean(weights_N * nats_N, weights_N * letters_N))
 
   def predict(self, model: "ArrayModel", inputs: Any) -> list[str]:
     return list(map(self.decode, model.outputs(inputs)))
 
   def require_room(self, pool: Pool) -> None:
-    for source, text, frames in zip(
-      _media(pool).sources, map(self.folded, pool.labels), _frames(pool), strict=True
-    ):
+    clips, texts = _media(pool), map(self.folded, pool.labels)
+    for source, text, frames in zip(clips.sources, texts, _frames(clips), strict=True):
       if (needed := len(text) + sum(map(str.__eq__, text, text[1:]))) > frames:
         name = "A clip" if isinstance(source, np.ndarray) else source
         raise UserError(f"{name} has {frames} frames, and {text!r:.40} takes {needed}. Drop it.")
@@ -268,5 +266,5 @@ def _media(pool: Pool) -> Media:
   return cast(Media, pool.inputs)
 
 
-def _frames(pool: Pool) -> np.ndarray:
-  return cast(Wav2Vec2, _media(pool).network).frames(_media(pool).lengths)
+def _frames(clips: Media) -> np.ndarray:
+  return cast(Wav2Vec2, clips.network).frames(clips.lengths)

@@ -2,16 +2,14 @@
 
 import dataclasses
 import functools
-from collections.abc import Sequence
 from typing import Any
 
 from tlx.core import meshes, selectors
 from tlx.core.errors import UserError
-from tlx.core.types import Params
 from tlx.data import Labelled
 from tlx.models.heads import READOUT, TASK_LAYERS
 from tlx.models.media import ImageFamily, MediaFamily, reads_frames
-from tlx.models.model import ArrayOrigin, abstract_params, random_params
+from tlx.models.model import ArrayOrigin, abstract_params, random_params, read_with_new
 from tlx.models.multimodal import Multimodal
 from tlx.models.resnet import ResNet
 from tlx.models.wav2vec2 import Wav2Vec2
@@ -76,10 +74,6 @@ def _asks_of_frames(run: Run) -> bool:
 
 def _with_new_head(base: ArrayOrigin, network: MediaFamily, seed: int) -> ArrayOrigin:
   paths = selectors.flatten(abstract_params(network, meshes.imagined()))
-  new: Sequence[str] = [path for path in paths if path.startswith(TASK_LAYERS)]
-
-  def read(abstract: Params) -> Params:
-    fresh, kept = selectors.split(abstract, list(selectors.flatten(abstract).keys() & new))
-    return selectors.merge(kept and base.read(kept), fresh and random_params(network, seed, fresh))
-
+  new = [path for path in paths if path.startswith(TASK_LAYERS)]
+  read = functools.partial(read_with_new, base, network, new, seed)
   return dataclasses.replace(base, architecture=network, read=read, new=(*new, f"{READOUT}/kernel"))

@@ -12,8 +12,9 @@ import numpy as np
 from tlx.core.placing import pad_to
 from tlx.core.types import Batch, Params
 from tlx.data.media import Media, rung
+from tlx.layers.segments import within
 from tlx.models import Execution
-from tlx.models.media import States, only_averages
+from tlx.models.media import States
 from tlx.runs.array_model import ArrayModel
 from tlx.runs.blueprint import Blueprint
 
@@ -31,9 +32,8 @@ class FrozenStates:
     network: Any = media.network
     body = functools.partial(_body, model.blueprint, model.execution)
     _, frames, *frame = jax.eval_shape(body, model.params, *network.example()).shape
-    top, counts = network.task_layers, np.full(len(media), frames)
-    is_pooled = top is None or (top.mix and only_averages(top))
-    if is_ragged := media.lengths is not None and (network.per_frame or not is_pooled):
+    counts, is_pooled = np.full(len(media), frames), model.blueprint.backbone(model.execution).pools
+    if is_ragged := media.lengths is not None and not is_pooled:
       counts = network.frames(media.lengths)
     if 4 * math.prod(frame) * int(counts.sum()) > MOST_BYTES:
       return None
@@ -44,7 +44,7 @@ class FrozenStates:
     lengths_N = np.array([len(self.states[index]) for index in indices])
     width = rung(lengths_N.max(), 2) if self.is_ragged else lengths_N[0]
     states_NLKD = np.array([pad_to(self.states[index], (width,)) for index in indices])
-    own_NL = (np.arange(width) < lengths_N[:, None]).astype(np.int32)
+    own_NL = within(lengths_N, states_NLKD).astype(np.int32)
     states = States(list(np.moveaxis(states_NLKD, 2, 0)), own_NL)
     return {"states": states, "weights": np.ones(len(indices), np.float32)}
 

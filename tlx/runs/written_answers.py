@@ -14,6 +14,7 @@ from tlx.data.labelled import Pool
 from tlx.data.media import rung
 from tlx.data.media_files import as_examples
 from tlx.inference import Decoding, search
+from tlx.layers.segments import within
 from tlx.layers.transformer import Cache
 from tlx.meta import Base
 from tlx.models import Execution, Usage
@@ -51,7 +52,7 @@ class Answers(Goal):
     return {**batch, "targets": answers.pad(len(answers), width)[0], "letters": letters_N}
 
   def loss(self, base: Base, outputs: jax.Array, batch: Batch) -> LossOutput:
-    counted_NS = np.arange(outputs.shape[1]) < batch["letters"][:, None]
+    counted_NS = within(batch["letters"], outputs)
     nats_NS, _ = cross_entropy(outputs, batch["targets"])
     return LossOutput(Mean((nats_NS * counted_NS).sum(axis=1), counted_NS.sum(axis=1, dtype="f4")))
 

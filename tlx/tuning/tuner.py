@@ -19,11 +19,11 @@ from tlx.models.media import MediaNetwork
 from tlx.models.network import Network
 
 LAYER_KERNELS = "*/layer_*/kernel"
-NO_TRANSFORMER = (
-  "This tuner needs a transformer. Use --tuning full, head, top, lora or, for a ResNet, "
-  "residual_adapter."
-)
 Reader = Network | MediaNetwork
+
+
+class NoTransformerError(UserError):
+  """A tuner does not suit the model, though another may."""
 
 
 @dataclass(frozen=True)
@@ -108,7 +108,10 @@ class Sublayer(NamedTuple):
 
 def require_transformer(params: Params) -> None:
   if not any(path.endswith("mlp/down/kernel") for path in selectors.flatten(params)):
-    raise UserError(NO_TRANSFORMER)
+    raise NoTransformerError(
+      "This tuner needs a transformer. Use --tuning full, head, top, lora or, for a ResNet, "
+      "residual_adapter."
+    )
 
 
 def sublayers(params: Params, targets: Selector) -> dict[str, Sublayer]:
