@@ -35,9 +35,9 @@ def outputs(name, files, resave=None):
   for part in (model, processor) if resave else ():
     part.save_pretrained(resave)
   if is_audio:
-    clip = np.load(files[0]).astype(float)
-    standard = (clip - clip.mean()) / np.sqrt(clip.var() + 1e-7)
-    found["in_float64"] = model.double()(torch.from_numpy(standard)[None]).logits[0]
+    clips, model = (np.load(file).astype(float) for file in files), model.double()
+    standard = (torch.from_numpy((x - x.mean()) / np.sqrt(x.var() + 1e-7)) for x in clips)
+    found["in_float64"] = torch.cat([model(x[None]).logits[0] for x in standard])
   return found
 
 

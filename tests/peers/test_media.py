@@ -60,13 +60,20 @@ def test_outputs_match_from_the_files_on(ask_jobs, checkpoint, pictures, clips, 
   for job, answer in zip(jobs, ask_jobs(jobs, "media_outputs.py"), strict=True):
     model = tlx.load(job.get("resave", job["name"]))
     files = clips if "texts" in answer else pictures
-    gap = np.abs(np.vstack(model.outputs(files)) - answer["logits"]).max()
+    # On these clips, transformers' own two kinds of attention differ by 2e-3 in float32.
+    exact = answer.get("in_float64", answer["logits"])
+    gap = np.abs(np.vstack(model.outputs(files)) - exact).max()
+    print(job["name"], gap)
     odd = [name for name in answer["odd"] if not name.endswith(("_spec_embed", "_tracked"))]
-    # On these clips, transformers' own logits differ by 1.5e-3 between float32 and float64.
-    assert gap < (3e-3 if job["name"] == PUBLISHED[2] else 1e-3) and not odd
+    assert gap < 1e-3 and not odd
     if "resave" in job:
       second = tlx.embed(model, files, layers=1, pooling="mean")
       np.testing.assert_allclose(second, answer["second"], atol=1e-3)
-    elif "texts" in answer:
+      continue
+    rounded = np.vstack(tlx.load(job["name"], dtype="bfloat16").outputs(files))
+    print("in bfloat16", error := np.abs(rounded - exact).max() / exact.std())
+    assert error < 0.6
+    if "texts" in answer:
       assert model.predict(files) == answer["texts"].tolist()
-      np.testing.assert_allclose(in_float64(model, files[0]), answer["in_float64"], atol=1e-6)
+      first = in_float64(model, files[0])
+      np.testing.assert_allclose(first, exact[: len(first)], atol=1e-6)

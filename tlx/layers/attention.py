@@ -80,6 +80,7 @@ class Attention(nn.Module):
   bias: bool = False
   key_heads: int | None = None
   causal: bool = False  # as its masks are, which lets it skip what they hide
+  centred: bool = False  # on the first key, so that what all keys share costs no precision
 
   def setup(self) -> None:
     dense = partial(Dense, axes=("embed", "heads"), dtype=self.dtype, bias=self.bias)
@@ -153,6 +154,8 @@ class Attention(nn.Module):
     prefix: Prefix | None,
   ) -> jax.Array:
     shape = queries_BHLK.shape
+    if self.centred and not prefix:
+      source = source._replace(keys_BHMK=source.keys_BHMK - source.keys_BHMK[:, :, :1])
     if (group := self.heads // source.keys_BHMK.shape[1]) > 1:  # becomes more rows of one head
       queries_BHLK = queries_BHLK.reshape(shape[0], -1, group * shape[2], shape[3])
       mask_BLM = jnp.tile(mask_BLM, (1, group, 1))

@@ -132,6 +132,7 @@ class Wav2Vec2(MediaFamily):
     dropout, dtype, norm = execution.dropout, execution.dtype, partial(LayerNorm, self.norm_epsilon)
     sizes = (self.width, self.heads, self.width // self.heads)
     attention = partial(Attention, *sizes, dropout, dtype, execution.fused, scaled=True, bias=True)
+    attention = partial(attention, centred=True)  # the base model's last scores reach 18,000
     mlp = partial(MLP, self.mlp_width, self.activation, dropout=dropout, dtype=dtype, bias=True)
     stack = partial(
       Stack,
@@ -207,8 +208,10 @@ class _Frames(nn.Module):
       x_NTC = _standard_over_time(x_NTC, lengths_N, 1e-7)
     for n, shape in enumerate(zip(own.filters, own.spans, own.strides, strict=True)):
       filters, span, stride = shape
+      # In bfloat16, rounding would drown the first filters' quiet bands, which the norm scales up.
+      exact = dtype if n else "float32"
       convolve = Convolution(
-        filters, dtype, span, stride, False, own.filter_bias, native=n > 0, name=f"filters_{n}"
+        filters, exact, span, stride, False, own.filter_bias, native=n > 0, name=f"filters_{n}"
       )
       x_NTC, lengths_N = convolve(x_NTC), (lengths_N - span) // stride + 1
       if own.filter_norm == "layer":
