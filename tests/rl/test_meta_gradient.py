@@ -46,7 +46,9 @@ def updated(logits, pair):
     for time, action in enumerate(PATHS[own]):
       advantages.append(DISCOUNT**time * (to_come(PATHS[own], time) - to_come(PATHS[other], time)))
       gradient[time] += advantages[-1] * (np.eye(2)[action] - softmax(logits[time]))
-  return logits + RATE * gradient / 6 / np.sqrt(np.mean(np.square(advantages)) + 1e-12)
+  return logits + RATE * gradient / len(advantages) / np.sqrt(
+    np.mean(np.square(advantages)) + 1e-12
+  )
 
 
 @functools.cache
@@ -101,27 +103,48 @@ def test_over_every_outcome_of_two_rollouts(estimator, is_exact, exact_with_two_
   assert found < 1e-5 if is_exact else found > 0.1
 
 
+def mean_length(logits):
+  return chances(logits) @ list(map(len, PATHS))
+
+
+def spread_of_advantages(logits):
+  """Their root mean square over the steps that are played."""
+  total = 0
+  for time in range(3):
+    reached = np.array([len(path) > time for path in PATHS]) * chances(logits)
+    returns = np.array([to_come(path, time) for path in PATHS])
+    total += reached @ (DISCOUNT**time * (returns - np.average(returns, weights=reached))) ** 2
+  return np.sqrt(total / mean_length(logits))
+
+
 @pytest.mark.parametrize(
-  ("estimator", "inner_discount", "is_exact"),
-  [(rl.DiCE(), None, True), (rl.DiCE(), 0.5, True), (rl.DiCE(0.0), None, False)],
+  ("estimator", "normalised", "inner_discount", "is_exact"),
+  [
+    (rl.DiCE(), True, None, True),
+    (rl.DiCE(), False, None, True),
+    (rl.DiCE(), False, 0.5, True),
+    (rl.DiCE(0.0), True, None, False),
+    (rl.Naive(), True, None, False),
+  ],
 )
-def test_with_many_rollouts_in_their_true_shares(estimator, inner_discount, is_exact):
+def test_with_many_rollouts_in_their_true_shares(estimator, normalised, inner_discount, is_exact):
   def ascended(logits):
+    rate = RATE / mean_length(logits) / (spread_of_advantages(logits) if normalised else 1)
     if inner_discount is None:
-      return logits + RATE * slope(value, logits) / 3
+      return logits + rate * slope(value, logits)
     update = np.zeros_like(logits)
     for chance, path in zip(chances(logits), PATHS, strict=True):
       for time, action in enumerate(path):
         score = np.eye(2)[action] - softmax(logits[time])
         update[time] += chance * score * to_come(path, time, inner_discount)
-    return logits + RATE * update / 3
+    return logits + rate * update
 
   def in_shares(logits, count=2**16):
     return np.searchsorted(chances(logits).cumsum(), (np.arange(count) + 0.5) / count)
 
   outcome = np.array([[[in_shares(START), in_shares(ascended(START))]]])
   estimate = mean_gradient(
-    agent(estimator, normalised=False, inner_discount=inner_discount), outcome, [1]
+    agent(estimator, normalised=normalised, inner_discount=inner_discount), outcome, [1]
   )
   exact = slope(lambda logits: value(ascended(logits)), START)
   print(f"{estimator}: {(found := error(estimate, exact)):.2g}")

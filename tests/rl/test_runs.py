@@ -118,6 +118,32 @@ def test_a_run_starts_from_another_under_a_tuner(whole):
     make_job(dataclasses.replace(run, network=models.Perceptron((9,))))
 
 
+def test_a_run_keeps_the_heads_that_fit(whole):
+  job = make_job(dataclasses.replace(IMPALA, model=str(whole.folder), agent=rl.PolicyMAML()))
+  actor = job.first_state().trainable["policy"]["actor"]
+  assert_close(actor, loaded(whole).params["policy"]["actor"], tolerance=0)
+
+
+def test_a_suites_interval_leaves_out_the_spread_between_its_kinds(whole):
+  intervals = [whole.metrics[f"{kind}return_interval"] for kind in ("", "go/", "stop/")]
+  assert intervals[0] == pytest.approx(np.hypot(*intervals[1:]) / 2, rel=0.06, abs=1e-6)
+
+
+def test_a_task_keeps_its_fractions():
+  run = Run(rl.Navigation(horizon=1, extent=1, speed=1e-6), agent=rl.Impala(), network=NETWORK)
+  assert tlx.load(run).play([0.6, -0.8]).rewards == pytest.approx([-1], abs=1e-5)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+  "agent",
+  [rl.RecurrentActorCritic(width=8), rl.PolicyMAML(estimator=rl.Unbiased()), rl.PolicyMAML()],
+)
+def test_each_other_agent_learns_to_go_on(agent, tmp_path):
+  run = dataclasses.replace(IMPALA, data=StopOrGo(), agent=agent, steps=60)
+  assert tlx.train(run, tmp_path).metrics["return"] > 2.3  # of 2.5
+
+
 def test_a_recurrent_agent_acts_step_by_step_as_it_plays():
   agent = rl.RecurrentActorCritic(width=4, episodes=2)
   blueprint = AgentBlueprint.of(Blueprint(NETWORK), agent, StopOrGo(horizon=2))

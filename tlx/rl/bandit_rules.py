@@ -33,7 +33,7 @@ def mirrored(wins: np.ndarray, losses: np.ndarray, rng: np.random.Generator) -> 
 
 def regrets(rule: Rule, chances: Any, pulls: int, seed: int = 0) -> np.ndarray:
   """What `rule` loses against the best arm, in expected reward, on each row of `chances`."""
-  chances, rng = np.asarray(chances, np.float64), np.random.default_rng(seed)
+  chances, rng = np.array(chances, np.float64, ndmin=2), np.random.default_rng(seed)
   wins, losses, rows = np.zeros_like(chances), np.zeros_like(chances), np.arange(len(chances))
   for _ in range(pulls):
     scores = rule(wins, losses, rng)

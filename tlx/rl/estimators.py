@@ -23,6 +23,10 @@ class Estimator:
     """The inner advantages, with a derivative in the weights that drew their rollouts."""
     return advantages_NT
 
+  def shares(self, scores_NT: jax.Array) -> jax.Array:
+    """A weight of 1 for each rollout, with such a derivative, for the sums that scale an update."""
+    return jnp.ones((len(scores_NT), 1))
+
   def for_sampling(self, scores_K: jax.Array, returns_K: jax.Array) -> jax.Array:
     """A further outer term, from each trial's score of all its inner rollouts and its return."""
     return jnp.zeros(())
@@ -55,9 +59,9 @@ class DiCE(Estimator):
   """Estimates the mean update's Jacobian without bias. Foerster et al. 2018, arXiv:1802.05098.
 
   It is written out to first order, which unlike their operator holds for any inner discount too.
-  The meta-gradient's bias then vanishes as the rollouts grow in number, unless advantages are
-  normalised. A `decay` below 1 forgets distant actions, for less variance and some bias (Farquhar
-  et al. 2019, arXiv:1909.10549), and 0 is ProMP's LVC (Rothfuss et al. 2019, arXiv:1810.06784).
+  The meta-gradient's bias then vanishes as the rollouts grow in number. A `decay` below 1 forgets
+  distant actions, for less variance and some bias (Farquhar et al. 2019, arXiv:1909.10549), and 0
+  is ProMP's LVC (Rothfuss et al. 2019, arXiv:1810.06784).
   """
 
   decay: float = 1.0
@@ -71,3 +75,6 @@ class DiCE(Estimator):
     earlier_NT = discounted_sums(scores_NT.T[::-1], self.decay)[::-1].T - scores_NT
     own_and_later_NT = discounted_sums((scores_NT * advantages_NT).T, discount * self.decay).T
     return advantages_NT * (1 + earlier_NT) + own_and_later_NT
+
+  def shares(self, scores_NT: jax.Array) -> jax.Array:
+    return 1 + self.decay * scores_NT.sum(axis=1, keepdims=True)

@@ -32,7 +32,8 @@ class PolicyMAML(Agent):
   """The return after `inner.steps` policy-gradient updates, each from fresh `rollouts`.
 
   Finn et al. 2017, arXiv:1703.03400, with the run's optimiser in place of TRPO. Each step's
-  advantage is weighted by discountᵗ, so that gradients are those of the discounted return.
+  advantage is weighted by discountᵗ, so that gradients are those of the discounted return. An
+  update is a mean over the steps that were played.
   """
 
   has_critic: ClassVar[bool] = False
@@ -120,14 +121,17 @@ class PolicyMAML(Agent):
       before = selectors.merge(state.params, rest)
       support = collect(before, number)
       advantages_NT = self._advantages(support, self.inner_discount)
-      if self.normalised:
-        advantages_NT *= jax.lax.rsqrt((advantages_NT**2).sum() / support.weights.sum() + 1e-12)
       scores_NT = _scores(policy, before, support)
-      credited_NT = self.estimator.credited(advantages_NT, scores_NT, still_to_apply)
+      shares_NT = self.estimator.shares(scores_NT) * support.weights
+      if self.normalised:
+        advantages_NT *= jax.lax.rsqrt(jnp.average(advantages_NT**2, weights=shares_NT) + 1e-12)
+      credited_NT = (
+        self.estimator.credited(advantages_NT, scores_NT, still_to_apply) / shares_NT.sum()
+      )
 
       def sums(fast: Params, *_: jax.Array) -> Mean:
         gains_NT = _scores(policy, selectors.merge(fast, rest), support) * credited_NT
-        return Mean(-gains_NT.sum(), jnp.float32(gains_NT.size))
+        return Mean(-gains_NT.sum(), jnp.ones(()))
 
       step = Descent(sums, optimizer, 1, 1, lambda _: None).step(curvature.plain)
       return step(state, number)[0], (scores_NT.sum(), _means(support))

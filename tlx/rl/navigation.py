@@ -28,7 +28,7 @@ class Navigation(Episodic):
 
   @property
   def default_params(self) -> jax.Array:
-    return jnp.full(2, self.extent)
+    return jnp.full(2, self.extent, jnp.float32)
 
   def draw(self, key: jax.Array) -> jax.Array:
     return jax.random.uniform(key, (2,), minval=-self.extent, maxval=self.extent)

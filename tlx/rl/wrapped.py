@@ -101,7 +101,7 @@ def _maker(name: str) -> Callable[..., Any]:
   except ImportError as error:
     raise UserError(
       f"{name} needs gymnax ({error}). It pins an older JAX, so install it with: pip install "
-      "gymnasium seaborn && pip install --no-deps gymnax"
+      "'gymnasium<1.4' seaborn && pip install --no-deps gymnax"
     ) from error
   if name not in gymnax.registered_envs:
     raise UserError(f"gymnax has no {name!r}. {suggest(name, gymnax.registered_envs)}")

@@ -10,14 +10,13 @@ import numpy as np
 from jax.sharding import Mesh
 
 from tlx.core import meshes, placing, selectors, sharding
-from tlx.core.errors import UserError
+from tlx.core.errors import UserError, listing
 from tlx.core.fingerprints import describe, digest
 from tlx.core.precision import resolve_dtype
 from tlx.core.types import Batch, Context, LossOutput, Params
 from tlx.models import Execution, Usage
 from tlx.rl import Environment, Impala, Rollout, Task, batching, rollouts
 from tlx.rl.actors import ACTED, ActingLearner
-from tlx.rl.policy import HEADS
 from tlx.runs import origins
 from tlx.runs.agent_blueprint import AgentBlueprint
 from tlx.runs.agent_model import AgentModel
@@ -96,23 +95,26 @@ class AgentJob(Job):
     return super().record() | self.blueprint.record()
 
   def first_extras(self) -> Params:
-    saved = self._giver_of_heads
-    return saved.read({HEADS: self.abstract_params[HEADS]}) if saved else {}
+    kept = selectors.split(self.abstract_params, self._kept_heads)[0]
+    return self._parent.read(kept) if self._parent and kept else {}
 
   def new_paths(self) -> Sequence[str]:
-    if not self.origin or self._giver_of_heads:
-      return ()
-    return list(selectors.flatten({HEADS: self.abstract_params[HEADS]}))
+    heads = self.blueprint.head_shapes if self.origin else {}
+    return [path for path in heads if path not in self._kept_heads]
 
   @property
   def weights_from(self) -> str:
-    return super().weights_from + (", with new heads" if self.new_paths() else "")
+    return super().weights_from + (f", but for {listing(new)}" if (new := self.new_paths()) else "")
 
   @functools.cached_property
-  def _giver_of_heads(self) -> Saved | None:
-    """The run that it starts from, if that one's heads fit."""
-    saved = open_saved(self.run.model) if self.origin else None
-    return saved if saved and saved.record.get("heads") == self.blueprint.head_shapes else None
+  def _parent(self) -> Saved | None:
+    return open_saved(self.run.model) if self.origin else None
+
+  @functools.cached_property
+  def _kept_heads(self) -> list[str]:
+    """The paths of the parent's that fit."""
+    theirs = self._parent.record.get("heads", {}) if self._parent else {}
+    return [path for path, shape in self.blueprint.head_shapes.items() if theirs.get(path) == shape]
 
   @functools.cached_property
   def _frames(self) -> int:

@@ -129,9 +129,12 @@ class AgentModel:
     results: dict[str, float] = {}
     total = (count or DEFAULT_TASKS) * (len(kinds) or 1)
     for name, scores_ES in self.scores(split, total).items():
-      results |= summary(name, scores_ES[:, -1]) | summary_by_step(name, scores_ES)
+      # The kinds' shares are fixed, so the spread between them is no part of the error.
+      by_kind_EKS = scores_ES.reshape(-1, len(kinds) or 1, scores_ES.shape[1])
+      level_ES = (by_kind_EKS - by_kind_EKS.mean(0) + scores_ES.mean(0)).reshape(scores_ES.shape)
+      results |= summary(name, level_ES[:, -1]) | summary_by_step(name, level_ES)
       for number, kind in enumerate(kinds):
-        results |= summary(f"{kind}/{name}", scores_ES[number :: len(kinds), -1])
+        results |= summary(f"{kind}/{name}", by_kind_EKS[:, number, -1])
     return results | {"tasks": total}
 
   def __repr__(self) -> str:
@@ -144,7 +147,7 @@ class AgentModel:
     task = np.asarray(task) if isinstance(like, jax.Array | np.ndarray) else task
     if (shapes := jax.tree.map(np.shape, like)) != jax.tree.map(np.shape, task):
       raise UserError(f"A task must be like environment.default_params, of the shape {shapes}.")
-    return jax.tree.map(lambda leaf, own: jnp.asarray(leaf, jnp.result_type(own)), task, like)
+    return jax.tree.map(lambda leaf, own: jnp.asarray(leaf, jnp.result_type(own, leaf)), task, like)
 
 
 def _key(seed: int) -> jax.Array:
