@@ -88,8 +88,9 @@ def in_sequence(args, name):
   """CIFAR-10 two classes at a time, with no task told."""
   tuner = tuning.PromptPool() if name.endswith("l2p") else tuning.Prompt()
   tasks = data.TaskSequence(data.by_classes(cifar10(args)))
-  settings = {"tuner": tuner, "continual": continual.OwnClasses(), "learning_rate": 3e-3}
-  return train(args, name, tasks, args.vit, batch_size=16, **settings).metrics
+  settings = {"tuner": tuner, "continual": continual.OwnClasses(), "learning_rate": 1e-2}
+  settings |= {"batch_size": 16, "eval_examples": args.scored}
+  return train(args, name, tasks, args.vit, **settings).metrics
 
 
 CELLS = dict.fromkeys(["cifar10/vit/head", *(f"cifar10/resnet/{way}" for way in WAYS)], classify)

@@ -21,6 +21,7 @@ if __name__ == "__main__":
   parser.add_argument("--image-size", type=int, help="by default, the model's own")
   parser.add_argument("--each", type=int, default=400, help="CIFAR-10's training images a class")
   parser.add_argument("--epochs", type=float, default=5, help="of those")
+  parser.add_argument("--scored", type=int, help="the most test images of a task in a sequence")
   args = parser.parse_args()
   for name in (name for pattern in args.cells for name in fnmatch.filter(CELLS, pattern)):
     if not (note := args.out / f"{name}.json").exists():
