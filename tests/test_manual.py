@@ -1,14 +1,21 @@
+import dataclasses
 import importlib
+import json
 import re
+import runpy
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
 
 import tlx
 from tests.helpers import ROOT, logged_rows
+from tlx.config import strict
 from tlx.core.errors import UserError
 from tlx.runs import Run
+
+PAGES = [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md"), *ROOT.glob("experiments/**/*.md")]
 
 
 def test_the_python_pages_code_runs(tiny_folder, reviews, monkeypatch):
@@ -46,6 +53,42 @@ def test_the_transfer_pages_code_runs(reviews, monkeypatch):
   exec("\n".join(blocks_of("transfer.md", "python")), page := {})
   assert next(page["asked"].rows("train")).answers in (["yes", "no"], ["no", "yes"])
   assert page["result"].metrics["accuracy"] > 0.9
+
+
+def test_the_transformers_pages_code_runs(shallow, reviews, monkeypatch):
+  monkeypatch.chdir(reviews.parent)
+  (code,), page = blocks_of("from-transformers.md", "python"), {}
+  exec(code.replace("distilbert/distilbert-base-uncased", str(shallow("distilbert"))), page)
+  assert page["labels"] == tlx.predict("out/merged", ["the film was good"])
+  assert json.loads(Path("out/lora/adapter_config.json").read_text())["r"] == 8
+
+
+def test_the_t5x_pages_gin_file_and_names_are_real():
+  with strict.parsed(*blocks_of("from-t5x.md", "gin")):
+    pass
+  named = re.findall(r"`Run\.(\w+)", "".join(page.read_text() for page in PAGES))
+  assert set(named) <= {field.name for field in dataclasses.fields(Run)}
+
+
+def test_the_api_reference_is_current():
+  written = runpy.run_path(ROOT / "docs/write_api.py")["page"]()
+  assert (ROOT / "docs/api.md").read_text() == written, "run docs/write_api.py"
+
+
+def test_every_link_leads_to_a_file_and_a_heading():
+  broken = []
+  for page in PAGES:
+    for link in re.findall(r"\]\((?!https?:)([^) ]+)\)", page.read_text()):
+      name, _, anchor = link.partition("#")
+      target = page.parent / name if name else page
+      if not target.exists() or (anchor and anchor not in anchors_of(target)):
+        broken.append(f"{page.relative_to(ROOT)}: {link}")
+  assert not broken
+
+
+def anchors_of(page):
+  headings = re.findall(r"^#+ (.*)", page.read_text(), re.MULTILINE)
+  return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
 
 
 def blocks_of(page, language):
