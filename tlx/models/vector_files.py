@@ -11,7 +11,7 @@ import numpy as np
 
 from tlx.core.errors import UserError
 
-_HEADER = re.compile(rb"(?:\xef\xbb\xbf)?\s*(\d+)[ \t]+(\d+)[ \t]*(?:\r\n|\n|\r|$)")
+_HEADER = re.compile(rb"(?:\xef\xbb\xbf)?\s*(\d{1,12})[ \t]+(\d{1,12})[ \t]*(?:\r\n|\n|\r|$)")
 _NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?")
 _GAP, _CONTROL = re.compile(r"[ \t]+"), re.compile(rb"[\x00-\x08\x0e-\x1f]")
 _GLANCE, _BLOCK, _LINES = 2**12, 2**22, 4096
