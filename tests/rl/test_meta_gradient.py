@@ -151,6 +151,11 @@ def test_with_many_rollouts_in_their_true_shares(estimator, normalised, inner_di
   assert found < 1e-3 if is_exact else found > 0.01
 
 
+def test_rollouts_of_one_length_give_an_updates_scale_no_gradient():
+  slopes = jax.grad(lambda scores: rl.DiCE().shares(scores).sum())(jnp.zeros((4, 3)))
+  np.testing.assert_array_equal(slopes, 0)
+
+
 @pytest.mark.parametrize("name", BASELINES)
 def test_a_baseline_fits_the_other_rollouts_and_ignores_its_own(name):
   rng = np.random.default_rng(0)

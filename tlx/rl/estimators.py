@@ -77,4 +77,5 @@ class DiCE(Estimator):
     return advantages_NT * (1 + earlier_NT) + own_and_later_NT
 
   def shares(self, scores_NT: jax.Array) -> jax.Array:
-    return 1 + self.decay * scores_NT.sum(axis=1, keepdims=True)
+    scores_N1 = scores_NT.sum(axis=1, keepdims=True)
+    return 1 + self.decay * (scores_N1 - scores_N1.mean())  # uncentred, they would add only noise
