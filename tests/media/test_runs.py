@@ -7,6 +7,7 @@ import jax
 import numpy as np
 import pyarrow.parquet
 import pytest
+import safetensors.numpy
 import soundfile
 
 import tlx
@@ -60,6 +61,9 @@ def test_frozen_features_fit_a_head_and_change_nothing_else(checkpoint, colours,
   run = tlx.finetune(checkpoint("resnet"), **colours, tuning="frozen", out=tmp_path / "run")
   assert run.metrics["accuracy"] == 1
   assert_close(tlx.load(run).params["encoder"], tiny_model("resnet").params["encoder"], 0)
+  adapter = run.folder / "adapter.safetensors"
+  assert set(safetensors.numpy.load_file(adapter)) == {"readout/kernel", "readout/bias"}
+  assert_close(tlx.load(adapter).params, tlx.load(run).params, 0)
 
 
 @pytest.mark.slow

@@ -36,7 +36,8 @@ class Convolution(nn.Module):
     window = (self.span, self.stride, self.span // 2 * self.padded)
     own = additions.found(self, "patches") or {}
     is_plain = isinstance(own.get("kernel"), jax.Array) and self.dtype == "float32"
-    if self.native and is_plain and self.span > 1:
+    # On a map that is smaller than the kernel, XLA swaps the two and is ten times slower.
+    if self.native and is_plain and 1 < self.span < min(x.shape[1:-1]):
       return _natively(x.astype(own["kernel"].dtype), own["kernel"], *window) + own.get("bias", 0)
     project = Dense(self.features, ("patch", "filters"), self.dtype, bias=self.bias, name="patches")
     return project(_patches(x, *window))

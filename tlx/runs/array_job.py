@@ -76,7 +76,8 @@ class ArrayJob(Job):
     self._order = functools.lru_cache(2)(self._shuffled)
     self._states: FrozenStates | None = None
     readout = [f"{READOUT}/kernel", f"{READOUT}/bias"]
-    self.assemble(readout if run.frozen_features else self.blueprint.tuned)
+    self._trained = readout if run.frozen_features else self.blueprint.tuned
+    self.assemble(self._trained)
 
   def batch(self, step: int, rows: np.ndarray | None = None) -> Batch:
     start, size = step * self.rows, len(self.pool.labels)
@@ -141,7 +142,7 @@ class ArrayJob(Job):
     return trained, self._held_out and self._held_out.content
 
   def kept_in_adapter(self, params: Params) -> Params:
-    return selectors.split(params, [*self.blueprint.tuned, *RUNNING * self._trains_statistics])[0]
+    return selectors.split(params, [*self._trained, *RUNNING * self._trains_statistics])[0]
 
   def first_extras(self) -> Params:
     """The readout of the model that it starts from, if that answers the same question."""
