@@ -1,6 +1,7 @@
 """Times the embedding of pictures and clips in tlx and in `transformers`, on an idle machine.
 
 Both read the files, in float32. The peer runs at each of several batch sizes, and its best counts.
+The two take turns, and the table has the medians of the rounds.
 Its clips are sorted by length and padded with no mask, which changes their vectors; tlx's do not.
 """
 
@@ -51,16 +52,22 @@ def main():
   parser = argparse.ArgumentParser(description=__doc__)
   parser.add_argument("models", nargs="*", default=list(MODELS))
   parser.add_argument("--rows", type=int, nargs="+", default=[4, 16], help="the peer's batch sizes")
+  parser.add_argument("--rounds", type=int, default=3)
   args, table = parser.parse_args(), []
   for kind in args.models:
     name, count = MODELS[kind]
     with tempfile.TemporaryDirectory() as folder:
       write_files(Path(folder), kind, count)
-      first, again = json.loads(measure([sys.executable, "-c", EMBED, name, folder])[0])
-      runs = (measure([*PEER, name, folder, rows], **PEER_ALLOCATOR) for rows in args.rows)
-      peer = min(json.loads(output)["seconds"] for output, _, _ in runs)
-    table.append([kind, count / again, count / peer, peer / again, first - again])
-  columns = ["Model", "tlx, files/s", "transformers", "Ratio", "tlx's first call adds, s"]
+      ours, theirs = [sys.executable, "-c", EMBED, name, folder], [*PEER, name, folder, *args.rows]
+      rounds = [
+        [*json.loads(measure(ours)[0]), json.loads(measure(theirs, **PEER_ALLOCATOR)[0])]
+        for _ in range(args.rounds)
+      ]
+    first, again, peer = np.median(rounds, axis=0)
+    ratios = sorted(theirs / ours for _, ours, theirs in rounds)
+    spread = f"{ratios[0]:.2f} to {ratios[-1]:.2f}"
+    table.append([kind, count / again, count / peer, peer / again, spread, first - again])
+  columns = ["Model", "tlx, files/s", "transformers", "Ratio", "By round", "First call adds, s"]
   print(tabulate(table, columns, "github", floatfmt=".3g"))
 
 

@@ -29,14 +29,16 @@ def clips(name, model, files):
 
 
 if __name__ == "__main__":
-  name, folder, rows = sys.argv[1], Path(sys.argv[2]), int(sys.argv[3])
+  name, folder, seconds = sys.argv[1], Path(sys.argv[2]), []
   model = transformers.AutoModel.from_pretrained(name).eval()
   is_audio = model.config.model_type == "wav2vec2"
   model = model if is_audio else model.to(memory_format=torch.channels_last)
   files = sorted(folder.iterdir(), key=lambda file: file.stat().st_size)  # so clips pad little
   with torch.inference_mode():
-    for part in (files[:rows], files):
-      start = time.perf_counter()
-      for first in range(0, len(part), rows):
-        (clips if is_audio else pictures)(name, model, part[first : first + rows])
-  print(json.dumps({"seconds": time.perf_counter() - start}))
+    for rows in map(int, sys.argv[3:]):
+      for part in (files[:rows], files):
+        start = time.perf_counter()
+        for first in range(0, len(part), rows):
+          (clips if is_audio else pictures)(name, model, part[first : first + rows])
+      seconds.append(time.perf_counter() - start)
+  print(json.dumps(min(seconds)))

@@ -14,7 +14,7 @@ import tlx
 from tests.helpers import assert_close, logged_rows, python, weights, write_csv
 from tests.media import tiny
 from tests.media.tiny import COLOURS, FAMILIES, TONES, clip, tiny_model, write_folder
-from tlx import continual, data, models, objectives, tuning
+from tlx import continual, data, meta, models, objectives, tuning
 from tlx.cli import main
 from tlx.core import selectors
 from tlx.core.errors import UserError
@@ -249,6 +249,13 @@ def test_a_meta_learner_adapts_to_a_new_folder(checkpoint, tmp_path, family, met
   adapted = tlx.adapt(run, support=few, out=tmp_path / "adapted")
   assert tlx.predict(adapted, new) == sorted(classes[:2] * 3)
   assert tlx.eval(adapted, data=new)["accuracy"] == 1 and tlx.embed(run, new).shape == (6, 32)
+
+
+def test_an_episodes_features_have_one_length_however_large_the_models_are(checkpoint, colours):
+  episodes = data.FewShot(data.labelled_files(colours["train"]), ways=2)
+  model = tlx.load(Run(episodes, str(checkpoint("resnet")), method=meta.ProtoNet()))
+  lengths = np.linalg.norm(tlx.embed(model, colours["eval"]), axis=1)
+  assert lengths == pytest.approx(10**0.5, rel=1e-4)
 
 
 @pytest.mark.slow

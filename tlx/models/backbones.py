@@ -117,7 +117,7 @@ class _ConvNet(nn.Module):
 
 
 def pooled_text(network: Network, params: Params, batch: Batch, key: jax.Array | None) -> jax.Array:
-  """The mean of each example's input states, at a fixed length so that rates suit any model.
+  """The mean of each example's input states, `at_fixed_length`.
 
   Each row of `inputs` has room for the same number of examples, in the order of `weights`.
   """
@@ -127,7 +127,12 @@ def pooled_text(network: Network, params: Params, batch: Batch, key: jax.Array |
   states_BLD = network.run("read", params, batch["inputs"], segments_BL, seed_from(key))
   owns_BSL = (segments_BL[:, None] == slots_S[:, None]).astype(states_BLD.dtype)
   sums_ND = jax.lax.collapse(jnp.matmul(owns_BSL, states_BLD, precision="highest"), 0, 2)
-  return _FEATURE_NORM * unit(sums_ND)
+  return at_fixed_length(sums_ND)
+
+
+def at_fixed_length(features_ND: jax.Array) -> jax.Array:
+  """So that inner rates and distances suit any pretrained model."""
+  return _FEATURE_NORM * unit(features_ND)
 
 
 def unit(x: jax.Array) -> jax.Array:

@@ -147,7 +147,8 @@ class Blueprint:
   ) -> jax.Array:
     weights = self.weights(params)
     if not isinstance(self.architecture, Architecture):
-      return self.backbone(execution).apply({"params": weights}, batch, key, reference)
+      features = self.backbone(execution).apply({"params": weights}, batch, key, reference)
+      return backbones.at_fixed_length(features) if self.method and self.reads_media else features
     network = build_network(self.architecture, execution)
     if self._pools_text:
       return backbones.pooled_text(network, weights, batch, key)
