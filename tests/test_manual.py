@@ -18,6 +18,7 @@ from tlx.runs import Run
 PAGES = [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md"), *ROOT.glob("experiments/**/*.md")]
 
 
+@pytest.mark.slow
 def test_the_python_pages_code_runs(tiny_folder, reviews, monkeypatch):
   monkeypatch.chdir(reviews.parent)
   blocks = blocks_of("python.md", "python")
@@ -29,6 +30,7 @@ def test_the_python_pages_code_runs(tiny_folder, reviews, monkeypatch):
   assert 2 <= page["result"].metrics["answer_length"] <= 3
 
 
+@pytest.mark.slow
 def test_the_untuned_pages_code_runs(folder_of):
   (code,), page = blocks_of("untuned.md", "python"), {}
   exec(code.replace("distilbert/distilbert-base-uncased", str(folder_of("distilbert"))), page)
@@ -37,6 +39,7 @@ def test_the_untuned_pages_code_runs(folder_of):
   assert page["labels"] in (["positive"], ["negative"])
 
 
+@pytest.mark.slow
 def test_the_tuning_pages_tuner_trains_and_merges(finetune, tiny, tmp_path, monkeypatch):
   monkeypatch.syspath_prepend(tmp_path)
   (tmp_path / "scales.py").write_text(*blocks_of("tuning.md", "python"))
@@ -48,6 +51,7 @@ def test_the_tuning_pages_tuner_trains_and_merges(finetune, tiny, tmp_path, monk
   assert np.ptp(after / before, axis=0).max() < 1e-6 < np.ptp(after / before)
 
 
+@pytest.mark.slow
 def test_the_transfer_pages_code_runs(reviews, monkeypatch):
   monkeypatch.chdir(reviews.parent)
   exec("\n".join(blocks_of("transfer.md", "python")), page := {})
@@ -55,6 +59,7 @@ def test_the_transfer_pages_code_runs(reviews, monkeypatch):
   assert page["result"].metrics["accuracy"] > 0.9
 
 
+@pytest.mark.slow
 def test_the_transformers_pages_code_runs(shallow, reviews, monkeypatch):
   monkeypatch.chdir(reviews.parent)
   (code,), page = blocks_of("from-transformers.md", "python"), {}

@@ -42,6 +42,7 @@ def test_finetune_predict_eval_export_and_inspect(tlx_command, tmp_path):
   assert "[table] input:  mood a: the film" in tlx_command("inspect run/config.gin")
 
 
+@pytest.mark.slow
 def test_pretrain_then_finetune_from_the_run(tlx_command, tmp_path, log):
   (tmp_path / "text.txt").write_text("the film was good\n" * 200)
   options = "--steps 60 --input-length 24 --out base"

@@ -64,6 +64,7 @@ data.table_task:
   return write
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("given_with_b", [False, True])
 @pytest.mark.parametrize(
   ("line", "message"),
@@ -117,6 +118,7 @@ def test_overrides_beat_the_file_and_may_retire_its_bindings(config):
   assert tlx.inspect(path, ["Run.optimizer = @optax.lion"], epochs=2).steps == 16
 
 
+@pytest.mark.slow
 def test_a_users_own_functions_take_their_bindings(config, tmp_path):
   path = config(
     "runs.Run.loss = @mine.loss\nmine.loss.scale = 2.0\nmine.weight.value = 3.0\n"
@@ -146,6 +148,7 @@ def test_a_changed_binding_of_a_users_reader_refills_the_store(config):
     assert facts.tasks["own"].samples[0][0] == f"{prefix}x</s>"
 
 
+@pytest.mark.slow
 def test_an_override_beats_a_value_saved_under_a_macro(tiny_folder, tmp_path):
   (tmp_path / "text.txt").write_text("the film was good " * 50)
   run = tlx.pretrain(

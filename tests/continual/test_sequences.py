@@ -69,6 +69,7 @@ def test_no_task_is_told_in_the_class_setting(plain):
   assert [job.choices(task, 1).tolist() for task in range(3)] == [[True] * 4 + [False] * 2] * 3
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
   "strategy",
   [continual.Rehearsal(8), continual.Joint(), continual.KeyValueMemory(64), continual.OwnClasses()],
@@ -81,6 +82,7 @@ def test_strategies_that_keep_classes(strategy, plain, tmp_path):
   assert found == pytest.approx(result.metrics["accuracy"])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
   "strategy",
   [continual.EWC(1e6), continual.MAS(), continual.LwF(9.0), continual.LUCIR(), continual.PODNet()],
@@ -142,6 +144,7 @@ def with_everything(request, tmp_path_factory):
   return run, tlx.train(run, tmp_path_factory.mktemp("whole") / "run")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("killed_at", [40, 50], ids=["between", "within"])
 def test_a_killed_run_resumes_exactly(with_everything, killed_at, tmp_path):
   def kill(step, model):

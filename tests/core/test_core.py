@@ -38,6 +38,7 @@ def test_split_and_merge_undo_each_other():
     selectors.select(params, ["head/*", "decoder/*"])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("transpose_b", [False, True])
 @pytest.mark.parametrize("batch", [(), (2, 3)])
 def test_bfloat16_products_have_the_float32_derivatives_to_second_order(transpose_b, batch):

@@ -34,6 +34,7 @@ def t5_tokenizer():
   return open_tokenizer("google-t5/t5-small")
 
 
+@pytest.mark.slow
 def test_built_in_tasks_read_tfds(folder, tokenizer):
   def read(name, split="validation"):
     return sorted(texts(data.builtin(name, source="tfds", data_dir=folder), split))
@@ -107,6 +108,7 @@ def test_changed_preprocessing_refills_the_store(folder, t5_tokenizer, monkeypat
   assert first_input() == ["copy: line 0 0 of the text"]
 
 
+@pytest.mark.slow
 def test_tasks_imported_in_this_process_work_in_tlx_and_in_seqio(folder):
   script = f"""
 import json, seqio, {MODULE}

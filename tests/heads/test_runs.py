@@ -173,6 +173,7 @@ def test_each_family_goes_on_with_its_own_objective(folder_of, tmp_path, name):
   assert run.metrics["loss"] < before / 4
 
 
+@pytest.mark.slow
 def test_an_encoder_meta_trains_from_the_command(folder_of, tmp_path):
   rows = [(f"{word} {n}", word) for word in ("good", "bad", "film") for n in range(6)]
   options = {"input": "text", "target": "label"}

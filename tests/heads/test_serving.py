@@ -51,6 +51,7 @@ def test_a_squad_file_is_read_in_the_order_of_training(tmp_path):
   assert next(data.annotated.read_rows(file, columns))[1].texts == ["c", "q"]
 
 
+@pytest.mark.slow
 def test_a_tagger_writes_and_is_scored_on_the_column_that_it_learnt(folder_of, tmp_path):
   line = "{}\t{}\t_\tX\t{}" + "\t_" * 5 + "\n"
   (file := tmp_path / "a.conllu").write_text(

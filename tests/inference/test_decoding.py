@@ -93,6 +93,7 @@ def test_a_sample_depends_on_its_seed_and_row_but_not_on_other_rows(model):
   assert sampled(["good", "good"], seed=1) != twice
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("options", [{}, {"beams": 3}, {"temperature": 2.0}, {"max_new_tokens": 1}])
 def test_the_answer_is_always_a_label(model, options):
   labels = ("good", "good film", "好", "坏", "NA")

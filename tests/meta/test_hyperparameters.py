@@ -10,6 +10,7 @@ from tlx import data, meta, models, runs, tuning
 from tlx.core.types import Context
 
 
+@pytest.mark.slow
 def test_example_weights_find_wrong_labels_and_the_model_stays_as_it_was(tmp_path):
   inputs, labels = blobs(2, each=40)
   wrong = np.arange(40) % 4 == 0

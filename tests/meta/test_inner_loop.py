@@ -173,6 +173,7 @@ def test_a_zero_gradient_moves_nothing_and_has_finite_derivatives(optimizer):
     assert fast["a"][0] == fast["b"][0] == 0
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("network", ["perceptron", "pooled lora"])
 def test_inner_microbatches_equal_one_batch(network):
   results = []

@@ -198,6 +198,7 @@ def test_reptiles_gradient_is_the_way_back_from_the_trained_weights():
   assert_close(grads, optax.tree.sub(params, end))
 
 
+@pytest.mark.slow
 def test_the_lstm_optimiser_with_silent_gates_is_descent_with_slight_decay():
   method = meta.LSTMOptimizer(meta.InnerLoop(1, 0.3), hidden=3)
   base, params, episode, context = problem("perceptron", method)

@@ -228,6 +228,7 @@ def test_a_killed_run_resumes_bit_for_bit(tmp_path):
   assert (killed / "results.json").read_text() == (whole / "results.json").read_text()
 
 
+@pytest.mark.slow
 def test_gins_inner_optimiser_is_saved_with_its_bindings(tmp_path):
   config = tmp_path / "adam.gin"
   config.write_text(

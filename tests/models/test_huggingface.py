@@ -28,6 +28,7 @@ def edited(source, folder, edit=lambda tensors: None, **config):
   return folder
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("scale_output", [False, True])
 @pytest.mark.parametrize("tie_head", [False, True])
 def test_sharded_export_loads_again_whatever_is_tied_or_scaled(

@@ -67,6 +67,7 @@ def test_packed_equals_padded(model, packed_result, side):
   assert_close(loss_and_gradient(model.network, model.params, batch), packed_result)
 
 
+@pytest.mark.slow
 def test_a_packed_example_has_the_logits_and_loss_it_has_alone(model):
   batch, examples, apply = packed(model), suited(EXAMPLES, model.architecture), jax.jit(model.apply)
   logits = apply(model.params, batch)
@@ -83,6 +84,7 @@ def test_a_packed_example_has_the_logits_and_loss_it_has_alone(model):
     assert losses.weight[row, slot] == len(targets.values)
 
 
+@pytest.mark.slow
 def test_accumulated_equals_one_batch(model, packed_result):
   assert_close(
     loss_and_gradient(model.network, model.params, packed(model), None, 4), packed_result

@@ -73,6 +73,7 @@ def test_parameter_counts_are_the_papers_shares():
   assert list(map(layers, [None, *WRITERS, "encoder"])) == expected
 
 
+@pytest.mark.slow
 def test_shared_stacks_are_an_encoder_decoder_with_equal_layers():
   shared, examples = laid_out("shared"), random_examples(8)
   encoder = {name: own for name, own in shared.params["encoder"].items() if "layer" in name}
@@ -80,6 +81,7 @@ def test_shared_stacks_are_an_encoder_decoder_with_equal_layers():
   assert_close(logits_of(shared, examples), logits_of(copied, examples))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("layout", [*WRITERS, "encoder"])
 def test_a_packed_example_has_the_logits_it_has_alone(layout):
   model = laid_out(layout)
@@ -170,6 +172,7 @@ def test_a_revealed_target_stands_at_its_own_position(name):
   assert sorted(np.abs(together - apart).max(axis=1) < 1e-5) == [False, False, True]
 
 
+@pytest.mark.slow
 def test_an_ensemble_of_runs_scores_by_their_mean_logits_and_unlike_models_are_refused(
   finetune, tiny_folder, tmp_path
 ):

@@ -133,6 +133,7 @@ def test_decoding_step_by_step_equals_the_whole_and_a_wide_beam_finds_the_best(n
   ].tolist()
 
 
+@pytest.mark.slow
 def test_an_unknown_word_is_read_by_its_spelling_as_a_known_one_is():
   """So a model of characters alone gives the same answers under any vocabulary."""
   architecture = dataclasses.replace(FAMILIES["elmo"], table=False).with_head(models.Head("tag", 3))

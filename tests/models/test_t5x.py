@@ -90,6 +90,7 @@ def test_the_first_format_and_its_bfloat16_load(tiny, tiny_folder, tmp_path):
   np.testing.assert_array_equal(loaded.params["embedding"]["table"], expected)
 
 
+@pytest.mark.slow
 def test_it_fine_tunes_as_the_same_weights_do(finetune, tiny_folder, reviews, tmp_path):
   checkpoint = write_t5x(tiny_folder, tmp_path / "t5x/checkpoint_1")
   table = {"train": reviews, "input": "text", "target": "label"}

@@ -31,6 +31,7 @@ def test_awkward_characters_beside_spaces(t5_tokenizer, monkeypatch):
   assert_as_whole_texts(t5_tokenizer, ["".join(PIECES[n] for n in pick) for pick in picks])
 
 
+@pytest.mark.slow
 def test_real_text_in_many_scripts(t5_tokenizer, data_dir):
   files = [*data_dir.glob("sib200/*/dev.tsv"), data_dir / "wikitext-2/wiki.valid.tokens.gz"]
   assert len(files) > 3

@@ -9,6 +9,7 @@ from tlx.core.types import Context
 from tlx.data.packing import Packer
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("chunks", [3, 100])
 def test_logits_in_chunks_give_the_same_loss_gradient_and_curvature(tiny, monkeypatch, chunks):
   batch = Packer(2, ((32, 14),))(random_examples(5))

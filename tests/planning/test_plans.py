@@ -43,6 +43,7 @@ def forward_flops(t5, rows, inputs, targets):
   return 2 * rows * (t5.encoder_layers * encoder + t5.decoder_layers * decoder + logits)
 
 
+@pytest.mark.slow
 def test_flops_and_traffic_match_their_closed_forms(small):
   def asked(mesh, **settings):
     return tlx.plan(small, device="tpu-v5e", mesh=mesh, **settings).asked
@@ -66,6 +67,7 @@ def test_flops_and_traffic_match_their_closed_forms(small):
   )
 
 
+@pytest.mark.slow
 def test_mfu_counts_the_models_flops_and_not_recomputation(small, tmp_path):
   ((rows, inputs, targets),) = tlx.inspect(small).shapes
   row = logged_rows(tlx.train(small, tmp_path / "run", steps=3, remat=True, peak_teraflops=1e-3))[

@@ -68,6 +68,7 @@ def test_a_tpu_pod_joins_by_itself(metadata_server):
     assert [worker.succeed() for worker in workers] == ["0 2 2\n", "1 2 2\n"]
 
 
+@pytest.mark.slow
 def test_a_plain_run_opens_no_connection_even_in_a_slurm_allocation(command, metadata_server):
   variables, asked = metadata_server(0)
   watch = """

@@ -50,6 +50,7 @@ def test_kill_9_at_any_moment_loses_no_checkpoint(command, finetune, tmp_path):
   assert logged == sorted(set(logged))
 
 
+@pytest.mark.slow
 def test_sigterm_saves_and_the_run_resumes_exactly(finetune, tmp_path):
   def send(step, model):
     if step == 10:
@@ -85,6 +86,7 @@ runpy.run_module("tlx", run_name="__main__")
   assert weights(resumed) == weights(finetune("whole", steps=8, bindings=[constant]))
 
 
+@pytest.mark.slow
 def test_a_second_process_cannot_write_the_folder(command, finetune, tmp_path):
   def intrude(step, model):
     if step == 1:

@@ -91,6 +91,7 @@ def exact_with_two_rollouts():
   return slope(objective, START)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("estimator", "is_exact"), [(rl.Unbiased(), True), (rl.Naive(), False)])
 def test_over_every_outcome_of_two_rollouts(estimator, is_exact, exact_with_two_rollouts):
   trials = np.array(list(itertools.product(PAIRS, PAIRS)))

@@ -51,6 +51,7 @@ def loaded(run):
   return tlx.load(run, module="tests.rl.problems")
 
 
+@pytest.mark.slow
 def test_one_agent_learns_two_tasks(whole):
   assert whole.metrics["go/return"] > 2.3 and whole.metrics["stop/return"] > 0.8  # of 2.5 and 1
   first, second, *_, last = logged_rows(whole)

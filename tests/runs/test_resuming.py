@@ -61,6 +61,7 @@ def largest(folder):
   return max((path for path in folder.rglob("*") if path.is_file()), key=lambda p: p.stat().st_size)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
   "damage",
   [
@@ -111,6 +112,7 @@ def test_changed_settings_or_data_never_resume(finetune, interrupted, reviews, t
   assert snapshot(interrupted) == before
 
 
+@pytest.mark.slow
 def test_a_run_may_go_further_with_other_logging_from_a_moved_file(finetune, reviews, tmp_path):
   constant = {"bindings": ["Run.schedule = @training.constant"]}
   finetune(steps=4, **constant)
@@ -119,6 +121,7 @@ def test_a_run_may_go_further_with_other_logging_from_a_moved_file(finetune, rev
   assert weights(longer) == weights(finetune("whole", steps=9, **constant))
 
 
+@pytest.mark.slow
 def test_the_saved_config_repeats_and_resumes_the_run(finetune, tmp_path):
   run = finetune(seed=3, bindings=["Run.optimizer = @adamw", "adamw.weight_decay = 0.1"])
   config = run.folder / "config.gin"
@@ -128,6 +131,7 @@ def test_the_saved_config_repeats_and_resumes_the_run(finetune, tmp_path):
   assert tlx.train(config, run.folder, steps=8).metrics == {"step": 8}
 
 
+@pytest.mark.slow
 def test_an_edited_function_never_resumes(finetune):
   finetune(schedule=lambda step, steps: 1.0, steps=2)
   with pytest.raises(UserError, match="schedule/code was"):
@@ -135,6 +139,7 @@ def test_an_edited_function_never_resumes(finetune):
   assert finetune(schedule=lambda step, steps: 1.0, steps=3).metrics["step"] == 3
 
 
+@pytest.mark.slow
 def test_a_run_that_saved_nothing_may_start_again_with_other_settings(finetune, whole):
   with pytest.raises(Interrupted):
     finetune(seed=1, callbacks=stop_at(1))

@@ -26,6 +26,7 @@ def test_it_scores_as_when_it_was_stored(name, base):
   assert sorted(model.usage.labels) == LABELS
 
 
+@pytest.mark.slow
 def test_the_run_goes_on_from_its_own_config(log):
   before = logged_rows("run")
   tlx.train("run/config.gin", "run", ["Run.steps = 41"])

@@ -170,6 +170,7 @@ def test_a_foreign_folder_a_missing_scale_and_a_runs_file_are_refused(study, tmp
     tlx.report(tmp_path)
 
 
+@pytest.mark.slow
 def test_only_the_variants_asked_for_are_run(study, tmp_path, monkeypatch):
   monkeypatch.setattr(sweeps, "_outcome", lambda lab, work: ({"loss": 1.0}, 1))
   path, out = study(variants=VARIANTS, seeds=2, ensembles={"joined": {"tune": 2}}), tmp_path / "out"

@@ -33,18 +33,21 @@ def test_a_run_learns_and_leaves_its_folder(finetune, reviews, tokenizer):
   assert np.all(np.diff([row["seconds"] for row in rows]) > 0)
 
 
+@pytest.mark.slow
 def test_logging_and_evaluation_change_no_weight(finetune, reviews):
   watched = finetune("watched", eval=reviews, steps=12, log_every=1, eval_every=5)
   assert weights(watched) == weights(finetune("plain", steps=12))
   assert [row["step"] for row in logged_rows(watched) if "eval/accuracy" in row] == [5, 10]
 
 
+@pytest.mark.slow
 def test_frozen_weights_stay_as_they_were(finetune, tiny_folder):
   before, after = weights(tiny_folder), weights(finetune(trainable="decoder/layer_1/*"))
   moved = {path for path in before if before[path] != after[path]}
   assert moved == {path for path in before if path.startswith("decoder/layer_1/")}
 
 
+@pytest.mark.slow
 def test_the_best_step_is_kept_and_patience_stops_the_run(tiny_folder, reviews, tmp_path):
   scores = iter([9, 1, 3, 2, 2.5, 0])  # at steps 0, 2, 4, 6 and 8, and for the final results
 
@@ -63,6 +66,7 @@ def test_the_best_step_is_kept_and_patience_stops_the_run(tiny_folder, reviews, 
   assert run.metrics["loss"] == short.metrics["loss"]
 
 
+@pytest.mark.slow
 def test_the_best_may_be_the_lowest(tiny_folder, reviews, tmp_path):
   errors = iter([0, 2, 1, 3, 0])
   task = data.table_task(
@@ -94,11 +98,13 @@ def test_a_nan_stops_the_run_and_debug_mode_finds_its_line(finetune, tmp_path):
     finetune(**options, debug_nans=True)
 
 
+@pytest.mark.slow
 def test_weights_that_overflow_in_the_last_update_are_not_saved(finetune, tmp_path):
   with pytest.raises(RunError, match=r"not finite after step 1\. Nothing was saved"):
     finetune(steps=1, learning_rate=1e39)
 
 
+@pytest.mark.slow
 def test_labels_that_the_vocabulary_cannot_spell_are_learnt(finetune, tmp_path):
   rows = [(text, {"Yes": "好", "no": "坏"}[label]) for text, label in sentiment_rows(64)]
   table = write_csv(tmp_path / "zh.csv", [("text", "label"), *rows])
@@ -107,6 +113,7 @@ def test_labels_that_the_vocabulary_cannot_spell_are_learnt(finetune, tmp_path):
   assert tlx.predict(exported, ["the film 7 was bad", "the film 7 was good"]) == ["坏", "好"]
 
 
+@pytest.mark.slow
 def test_tensorboard_gets_each_row_and_a_profile(finetune):
   run = finetune(steps=12, profile=True)
   content, events = next(run.folder.glob("tensorboard/events.*")).read_bytes(), []

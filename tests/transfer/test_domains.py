@@ -44,6 +44,7 @@ def test_one_head_scores_tasks_that_it_never_trains_on(task, shallow, tmp_path):
   assert job.evaluate(job.first_state().params)["other/accuracy"] in (0, 0.5, 1)
 
 
+@pytest.mark.slow
 def test_a_denoisers_features_serve_a_linear_classifier(task, tmp_path):
   words, network = data.bag_of_words(task, size=7), models.Perceptron((16,))
   pool = words.read("train", data.Layout())

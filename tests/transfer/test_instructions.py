@@ -48,6 +48,7 @@ def test_a_template_can_only_make_text(task, template, message):
     list(data.instructed(task, [data.Instruction(template)]).rows("train"))
 
 
+@pytest.mark.slow
 def test_choices_are_ranked_by_their_likelihood(task, tiny):
   posed, hits = data.instructed(task, ASKED), []
   for row in posed.rows("validation"):

@@ -129,6 +129,7 @@ def test_files_are_named_by_what_tells_them_apart():
   assert file_names(["train.csv", "dev.csv"]) == ["task_1", "task_2"]
 
 
+@pytest.mark.slow
 def test_mistakes_come_before_any_folder(shallow, domains):
   for changes, message in (
     ({"eval": domains["eval"][:1]}, "Each --train needs an --eval"),

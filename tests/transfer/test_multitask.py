@@ -88,6 +88,7 @@ def with_heads(shallow, tasks, **settings):
   return Run(data.Mixture(tasks), str(shallow("distilbert")), **own)
 
 
+@pytest.mark.slow
 def test_each_head_has_its_own_file_and_scores_as_in_the_run(shallow, tasks, tmp_path):
   again = data.held_out(dataclasses.replace(tasks[0], name="again"))
   balance = [multitask.Uncertainty(), multitask.PCGrad()]

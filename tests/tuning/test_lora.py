@@ -11,6 +11,7 @@ from tlx.runs.blueprint import Blueprint
 LORA = tuning.LoRA(rank=2, alpha=6, targets=["*/query/kernel", "*/value/kernel"])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("execution", [{}, {"scan": True, "remat": True}], ids=str)
 def test_it_starts_as_the_model_and_computes_what_the_summed_kernels_do(tokenizer, execution):
   model = random_model(TINY, tokenizer, **execution)

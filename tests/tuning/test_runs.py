@@ -44,6 +44,7 @@ def test_every_name_switches_the_tuning_and_names_combine(tmp_path):
     configured("lora+compactor")
 
 
+@pytest.mark.slow
 def test_an_adapter_file_holds_all_that_was_trained(finetune, tiny_folder, tmp_path):
   bindings = ["LoRA.rank = 2", "LoRA.alpha = 6", "LoRA.targets = '*/query/kernel'"]
   run = finetune(tuning="lora", trainable="*/norm/scale", steps=30, bindings=bindings)
@@ -91,6 +92,7 @@ def test_a_run_of_everything_at_once_resumes_bit_for_bit(finetune):
   )
 
 
+@pytest.mark.slow
 def test_unfreezing_leaves_a_layer_bit_identical_until_its_turn(folder_of, reviews, tmp_path):
   seen, first = {}, tlx.load(folder_of("gpt2")).params
 
