@@ -62,7 +62,9 @@ def test_outputs_match_from_the_files_on(ask_jobs, checkpoint, pictures, clips, 
     files = clips if "texts" in answer else pictures
     # On these clips, transformers' own two kinds of attention differ by 2e-3 in float32.
     exact = answer.get("in_float64", answer["logits"])
-    gap = np.abs(np.vstack(model.outputs(files)) - exact).max()
+    logits = np.vstack(model.outputs(files))
+    assert np.abs(logits - answer["logits"]).max() < (3e-3 if job["name"] == PUBLISHED[2] else 1e-3)
+    gap = np.abs(logits - exact).max()
     print(job["name"], gap)
     odd = [name for name in answer["odd"] if not name.endswith(("_spec_embed", "_tracked"))]
     assert gap < 1e-3 and not odd
